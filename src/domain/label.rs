@@ -1,0 +1,164 @@
+//! Step labels, and the counts that they follow from.
+
+use serde::{Deserialize, Serialize};
+
+use super::Outcome;
+
+/// A known verdict on a step. An unknown one is `None` wherever this type appears.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    pub hard: bool,
+    pub soft: Option<f64>,
+    /// Neither progress nor a mistake. It counts as good.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub neutral: bool,
+    /// Taken from the steps around it, on the assumption that a solution never recovers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inferred: bool,
+}
+
+impl Label {
+    pub fn hard(hard: bool) -> Self {
+        Self { hard, soft: None, neutral: false, inferred: false }
+    }
+}
+
+/// The outcomes of a prefix's rollouts, from index 0 up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub correct: u32,
+    pub wrong: u32,
+    pub no_answer: u32,
+    pub truncated: u32,
+    pub undecided: u32,
+}
+
+impl Tally {
+    pub fn total(&self) -> u32 {
+        self.decided() + self.undecided
+    }
+
+    /// The N of c / N. Rollouts with no answer or cut short are misses, and undecided ones are left out.
+    pub fn decided(&self) -> u32 {
+        self.correct + self.wrong + self.no_answer + self.truncated
+    }
+
+    /// With no success, a step is bad only if most rollouts had a fair chance of one.
+    pub fn label(&self) -> Option<Label> {
+        let unknown = self.correct == 0 && 2 * (self.truncated + self.undecided) > self.total();
+        let soft = f64::from(self.correct) / f64::from(self.decided());
+        (!unknown && self.total() > 0).then_some(Label { soft: Some(soft), ..Label::hard(self.correct > 0) })
+    }
+}
+
+impl FromIterator<Outcome> for Tally {
+    fn from_iter<I: IntoIterator<Item = Outcome>>(outcomes: I) -> Self {
+        let mut tally = Self::default();
+        for outcome in outcomes {
+            *match outcome {
+                Outcome::Correct => &mut tally.correct,
+                Outcome::Wrong => &mut tally.wrong,
+                Outcome::NoAnswer => &mut tally.no_answer,
+                Outcome::Truncated => &mut tally.truncated,
+                Outcome::Undecided => &mut tally.undecided,
+            } += 1;
+        }
+        tally
+    }
+}
+
+/// What one source holds on one step.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StepLabel {
+    #[default]
+    Unknown,
+    /// Stated by a file or a person, or inferred, with no rollouts of its own.
+    Given(Label),
+    /// From all N rollouts.
+    Sampled(Tally),
+    /// From rollouts up to the first success. That count is biased, so there is no soft label.
+    StoppedEarly(Tally),
+    /// The step states the final answer, or follows one that does, and takes the solution's outcome.
+    Terminal(Outcome),
+}
+
+impl StepLabel {
+    pub fn label(&self) -> Option<Label> {
+        match *self {
+            Self::Unknown => None,
+            Self::Given(label) => Some(label),
+            Self::Sampled(tally) => tally.label(),
+            Self::StoppedEarly(tally) => tally.label().map(|label| Label::hard(label.hard)),
+            Self::Terminal(outcome) => Tally::from_iter([outcome]).label(),
+        }
+    }
+
+    pub fn tally(&self) -> Option<Tally> {
+        match *self {
+            Self::Sampled(tally) | Self::StoppedEarly(tally) => Some(tally),
+            _ => None,
+        }
+    }
+}
+
+/// One source's labels for one solution.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Labelling {
+    /// Step 0: rollouts from the problem alone.
+    pub start: StepLabel,
+    pub steps: Vec<StepLabel>,
+}
+
+impl Labelling {
+    pub fn given(labels: impl IntoIterator<Item = Option<Label>>) -> Self {
+        let steps = labels.into_iter().map(|label| label.map_or(StepLabel::Unknown, StepLabel::Given));
+        Self { start: StepLabel::Unknown, steps: steps.collect() }
+    }
+
+    /// One for each step, without step 0.
+    pub fn labels(&self) -> impl ExactSizeIterator<Item = Option<Label>> {
+        self.steps.iter().map(StepLabel::label)
+    }
+
+    /// By the number that people see: 0 is the problem alone, and the steps start at 1.
+    pub fn step(&self, number: usize) -> StepLabel {
+        number.checked_sub(1).map_or(self.start, |index| self.steps.get(index).copied().unwrap_or_default())
+    }
+
+    /// The rollout counts that there are, each with its step's number.
+    pub fn tallies(&self) -> impl Iterator<Item = (usize, Tally)> {
+        (0..=self.steps.len()).filter_map(|number| Some((number, self.step(number).tally()?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Outcome::*;
+    use super::*;
+
+    fn label(outcomes: &[Outcome]) -> Option<(bool, f64)> {
+        Tally::from_iter(outcomes.iter().copied()).label().map(|label| (label.hard, label.soft.unwrap()))
+    }
+
+    #[test]
+    fn misses_count_and_undecided_rollouts_do_not() {
+        assert_eq!(label(&[Correct, Wrong, NoAnswer, Truncated]), Some((true, 0.25)));
+        assert_eq!(label(&[Correct, Wrong, Undecided, Undecided]), Some((true, 0.5)));
+        assert_eq!(label(&[Wrong, NoAnswer, NoAnswer, NoAnswer]), Some((false, 0.0)));
+    }
+
+    #[test]
+    fn a_step_is_unknown_when_most_rollouts_had_no_chance() {
+        assert_eq!(label(&[Wrong, Truncated, Truncated, Undecided]), None);
+        assert_eq!(label(&[Wrong, Wrong, Truncated, Undecided]), Some((false, 0.0)));
+        assert_eq!(label(&[Correct, Truncated, Truncated, Truncated]), Some((true, 0.25)));
+        assert_eq!(label(&[]), None);
+    }
+
+    #[test]
+    fn a_terminal_step_takes_the_outcome() {
+        let hard = |outcome| StepLabel::Terminal(outcome).label().map(|label| label.hard);
+        assert_eq!(Outcome::ALL.map(hard), [Some(true), Some(false), Some(false), None, None]);
+    }
+}

@@ -1,0 +1,73 @@
+//! One row of a set, whole: what files are read into and written from, and what filters and screens look at.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Labelling, ProblemId, Review, SolutionId, Steps, Verdict};
+
+pub type Metadata = serde_json::Map<String, serde_json::Value>;
+
+/// A problem, with one of its solutions if it has any.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub problem: String,
+    /// Never empty: an empty gold is `None`.
+    pub gold: Option<String>,
+    /// A worked solution that came with the problem. It is not a candidate.
+    pub reference: Option<String>,
+    pub metadata: Metadata,
+    pub candidate: Option<Candidate>,
+}
+
+impl Record {
+    pub fn solution_id(&self) -> Option<SolutionId> {
+        let candidate = self.candidate.as_ref()?;
+        Some(SolutionId::of(ProblemId::of(&self.problem), candidate.steps.iter()))
+    }
+}
+
+/// A solution as one set holds it, with what every source says about it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub steps: Steps,
+    /// The model that wrote it.
+    pub generator: Option<String>,
+    pub provenance: Provenance,
+    /// The checker's reading against the current gold. `None` on the way in from a file.
+    pub verdict: Option<Verdict>,
+    /// By source name, with one label for each step. Includes `human` where there are reviews.
+    pub labels: BTreeMap<String, Labelling>,
+    /// By source name: one score for each step, or a single one for the whole solution.
+    pub scores: BTreeMap<String, Vec<f64>>,
+    pub reviews: Vec<Review>,
+}
+
+impl Candidate {
+    pub fn new(steps: Steps) -> Self {
+        Self {
+            steps,
+            generator: None,
+            provenance: Provenance::File,
+            verdict: None,
+            labels: BTreeMap::new(),
+            scores: BTreeMap::new(),
+            reviews: Vec::new(),
+        }
+    }
+}
+
+/// How a solution's text came to be, which decides how its answer is read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Provenance {
+    /// Written elsewhere. With no marked answer, the checker guesses one.
+    #[default]
+    File,
+    /// Sampled here, to its own end.
+    Sampled,
+    /// Sampled here. It ended with no answer, and its last step is the reply to the answer cue.
+    Prompted,
+    /// Sampling ran out of tokens.
+    Truncated,
+}

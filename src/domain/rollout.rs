@@ -1,0 +1,136 @@
+//! Completions, and the settings that determine them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, Outcome, ProblemId, Provenance};
+
+/// One completion from a prefix. It never changes: each set of labels keeps its own verdict on it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub text: String,
+    pub stop: Stop,
+    /// Tokens generated, those after the answer cue included.
+    pub tokens: u32,
+    pub seed: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    /// The model ended its turn, finished its answer line or wrote a stop string.
+    End,
+    /// It ended with no answer, so the answer cue was appended and a few more tokens were read.
+    Prompted,
+    /// It ran out of tokens.
+    Length,
+}
+
+impl From<Stop> for Provenance {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::End => Self::Sampled,
+            Stop::Prompted => Self::Prompted,
+            Stop::Length => Self::Truncated,
+        }
+    }
+}
+
+/// A person's correction to the checker's verdict on one response.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Override {
+    /// The response's answer is this. The checker still compares it with the gold.
+    Answer(String),
+    Outcome(Outcome),
+}
+
+/// A template rendered for one model: a prompt is `before`, the problem, `after`, then the steps so far.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frame {
+    pub before: String,
+    pub after: String,
+    /// What starts the line with the final answer.
+    pub answer_cue: String,
+    pub stops: Vec<String>,
+}
+
+impl Frame {
+    pub fn prompt(&self, problem: &str, prefix: &str) -> String {
+        [&self.before, problem.trim(), &self.after, prefix].concat()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Decoding {
+    /// 0 is greedy.
+    pub temperature: f32,
+    pub top_p: f32,
+    pub max_tokens: u32,
+}
+
+/// The arithmetic that a local model runs in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Precision {
+    Int8,
+    Bf16,
+    F32,
+}
+
+impl Precision {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Int8 => "int8",
+            Self::Bf16 => "bf16",
+            Self::F32 => "f32",
+        }
+    }
+}
+
+/// Everything but the prefix that decides what is sampled. Equal samplers share their rollouts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sampler {
+    /// A hub id, a folder or a remote's name. It is not part of the identity: the fingerprint is.
+    pub model: String,
+    pub fingerprint: Digest,
+    /// `cpu`, `cuda`, `metal` or `remote`.
+    pub device: String,
+    /// `None` for a remote model.
+    pub precision: Option<Precision>,
+    pub frame: Frame,
+    pub decoding: Decoding,
+    pub seed: u64,
+}
+
+impl Sampler {
+    /// Names the rollouts from one prefix.
+    ///
+    /// The parts are spelled out because stored rollouts are found by this hash, so it must never change.
+    pub fn prefix_id(&self, problem: ProblemId, prefix: &str) -> Digest {
+        let Self { fingerprint, device, precision, frame, decoding, seed, model: _ } = self;
+        Digest::of([
+            &fingerprint.bytes()[..],
+            device.as_bytes(),
+            precision.map_or("", Precision::name).as_bytes(),
+            frame.before.as_bytes(),
+            frame.after.as_bytes(),
+            frame.answer_cue.as_bytes(),
+            &Digest::of(&frame.stops).bytes(),
+            &decoding.temperature.to_le_bytes(),
+            &decoding.top_p.to_le_bytes(),
+            &decoding.max_tokens.to_le_bytes(),
+            &seed.to_le_bytes(),
+            &problem.0.bytes(),
+            prefix.as_bytes(),
+        ])
+    }
+
+    /// The seed of one sample. `kind` keeps a problem's solutions apart from its rollouts at step 0.
+    ///
+    /// It stays below 2³¹, which is what completion servers accept.
+    pub fn sample_seed(&self, kind: &str, problem: ProblemId, prefix: &str, index: u32) -> u32 {
+        let parts =
+            [&self.seed.to_le_bytes()[..], kind.as_bytes(), &problem.0.bytes(), prefix.as_bytes(), &index.to_le_bytes()];
+        (Digest::of(parts).0 >> 97) as u32
+    }
+}

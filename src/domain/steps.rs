@@ -1,0 +1,91 @@
+//! A solution's text and where its steps lie in it.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// The original text is kept whole, because a completer must continue it byte for byte.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Steps {
+    text: String,
+    spans: Vec<(usize, usize)>,
+}
+
+impl Steps {
+    /// Steps that arrive as a list. They are never split or merged.
+    pub fn join<S: AsRef<str>>(steps: impl IntoIterator<Item = S>, separator: &str) -> Self {
+        let (mut text, mut spans) = (String::new(), Vec::new());
+        for step in steps {
+            if !spans.is_empty() {
+                text.push_str(separator);
+            }
+            spans.push((text.len(), text.len() + step.as_ref().len()));
+            text.push_str(step.as_ref());
+        }
+        Self { text, spans }
+    }
+
+    /// Finds `steps` in `text`, in order. `None` if one is not there.
+    pub fn locate<S: AsRef<str>>(text: String, steps: impl IntoIterator<Item = S>) -> Option<Self> {
+        let (mut spans, mut end) = (Vec::new(), 0);
+        for step in steps {
+            let start = end + text[end..].find(step.as_ref())?;
+            end = start + step.as_ref().len();
+            spans.push((start, end));
+        }
+        Some(Self { text, spans })
+    }
+
+    /// `spans` ascend and do not overlap.
+    pub(super) fn at(text: String, spans: impl IntoIterator<Item = Range<usize>>) -> Self {
+        Self { text, spans: spans.into_iter().map(|span| (span.start, span.end)).collect() }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
+        self.spans.iter().map(|&(start, end)| &self.text[start..end])
+    }
+
+    /// The first `count` steps and the separator after them: what a completer continues.
+    ///
+    /// Spaces at the end are dropped, because tokenizers attach a space to the word that follows it.
+    pub fn prefix(&self, count: usize) -> String {
+        let gap_before = |index: usize| &self.text[self.spans[index - 1].1..self.spans[index].0];
+        let separator = match count {
+            0 => return String::new(),
+            _ if count < self.len() => gap_before(count),
+            1 => "\n",
+            _ => gap_before(count - 1),
+        };
+        [&self.text[..self.spans[count - 1].1], separator.trim_end_matches([' ', '\t'])].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_keeps_the_original_separators() {
+        let steps = Steps::locate("a\n\nb\n  c".to_owned(), ["a", "b", "c"]).unwrap();
+        let prefixes: Vec<_> = (0..=3).map(|count| steps.prefix(count)).collect();
+        assert_eq!(prefixes, ["", "a\n\n", "a\n\nb\n", "a\n\nb\n  c\n"]);
+        assert_eq!(Steps::join(["only"], "\n\n").prefix(1), "only\n");
+    }
+
+    #[test]
+    fn steps_must_be_in_their_text_in_order() {
+        assert_eq!(Steps::locate("a b".to_owned(), ["b", "a"]), None);
+    }
+}
