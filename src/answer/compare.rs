@@ -1,0 +1,425 @@
+//! Whether a given answer is the gold one. `Some(true)` and `Some(false)` are settled; `None` is not.
+
+use num_bigint::BigInt;
+use num_rational::BigRational;
+use num_traits::Signed;
+
+use super::algebra::Algebra;
+use super::parse::parse;
+use super::token::{Commas, tokens};
+use super::tree::{Form, Function, Joiner, Node, Number, Numeral, Sign};
+use super::unit::{self, Conversion, Unit};
+use super::{MAX_ANSWER_BYTES, literal, region, word};
+
+/// A gold with this many decimals is a rounded value.
+const ROUNDED_PLACES: usize = 5;
+const HALF_DAY: u32 = 12 * 3600;
+
+pub struct Comparison {
+    pub same: Option<bool>,
+    pub rule: &'static str,
+    /// Whether the match needed the gold to be read as a rounded value.
+    pub rounded: bool,
+}
+
+pub fn compare(gold: &str, given: &str) -> Comparison {
+    let plain = |same, rule| Comparison { same, rule, rounded: false };
+    if gold.len().max(given.len()) > MAX_ANSWER_BYTES {
+        return plain(None, "too long");
+    }
+    let (gold_tokens, given_tokens) = (tokens(gold, Commas::Group), tokens(given, Commas::Group));
+    if gold_tokens == given_tokens && !gold_tokens.is_empty() {
+        return plain(Some(true), "same notation");
+    }
+    let Some(gold_tree) = parse(&gold_tokens) else { return plain(None, "unreadable gold") };
+    let Some(given_tree) = parse(&given_tokens) else { return plain(None, "unreadable answer") };
+    // Beside a list, `30,150` is a list too.
+    let beside = |text: &str, own: &Node, other: &Node| match (own, other) {
+        (_, Node::List(..) | Node::Set(_)) if items(own).len() < items(other).len() && text.contains(',') => {
+            parse(&tokens(text, Commas::Separate)).filter(|list| items(list).len() == items(other).len())
+        }
+        _ => None,
+    };
+    let (gold_list, given_list) = (beside(gold, &gold_tree, &given_tree), beside(given, &given_tree, &gold_tree));
+    let mut judge = Judge { algebra: Algebra::new(), rule: None, rounded: false };
+    let same = judge.same(gold_list.as_ref().unwrap_or(&gold_tree), given_list.as_ref().unwrap_or(&given_tree));
+    let rounded = judge.rounded && same == Some(true);
+    Comparison { same, rule: if rounded { "rounded gold" } else { judge.rule.unwrap_or("same notation") }, rounded }
+}
+
+struct Judge {
+    algebra: Algebra,
+    /// The outermost rule that was applied.
+    rule: Option<&'static str>,
+    rounded: bool,
+}
+
+/// False if any is, or else unsettled if any is.
+fn all(results: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
+    let mut settled = true;
+    for result in results {
+        match result {
+            Some(false) => return Some(false),
+            other => settled &= other.is_some(),
+        }
+    }
+    settled.then_some(true)
+}
+
+fn any(results: impl IntoIterator<Item = Option<bool>>) -> Option<bool> {
+    all(results.into_iter().map(|result| result.map(|same| !same))).map(|none| !none)
+}
+
+/// For a reading that may not be what was meant: a match under it settles nothing.
+fn doubtful(result: Option<bool>) -> Option<bool> {
+    result.filter(|same| !same)
+}
+
+fn items(node: &Node) -> &[Node] {
+    match node {
+        Node::List(_, items) | Node::Set(items) => items,
+        _ => std::slice::from_ref(node),
+    }
+}
+
+impl Judge {
+    fn apply(&mut self, rule: &'static str) -> &mut Self {
+        self.rule.get_or_insert(rule);
+        self
+    }
+
+    fn same(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        use Node::*;
+        self.algebra.spend(1)?;
+        if gold == given {
+            return Some(true);
+        }
+        match (gold, given) {
+            (Restated(forms), _) => any(forms.iter().map(|form| self.same(form, given))),
+            (_, Restated(forms)) => any(forms.iter().map(|form| self.same(gold, form))),
+            (Choice(gold, _), Choice(given, _)) => self.same(gold, given),
+            (Choice(letter, text), _) => self.apply("choice").same(if is_letter(given) { letter } else { text }, given),
+            (_, Choice(letter, text)) => self.apply("choice").same(gold, if is_letter(gold) { letter } else { text }),
+            (Variable(a), Variable(b)) if is_letter(gold) && is_letter(given) => {
+                self.apply("choice");
+                Some(a.eq_ignore_ascii_case(b))
+            }
+            _ if region::is_region(gold) || region::is_region(given) => self.regions(gold, given),
+            (List(..) | Set(_), _) | (_, List(..) | Set(_)) => self.collections(gold, given),
+            (Relation(..), _) | (_, Relation(..)) => self.equations(gold, given),
+            (Bracketed { .. } | Matrix(_), _) | (_, Bracketed { .. } | Matrix(_)) => self.arrays(gold, given),
+            (Words(_), _) | (_, Words(_)) => self.apply("words").words(gold, given),
+            (Clock(_), _) | (_, Clock(_)) => self.apply("time").times(gold, given),
+            (Ratio(_), _) | (_, Ratio(_)) => self.ratios(gold, given),
+            (Quantity(..), _) | (_, Quantity(..)) => self.apply("quantity").quantities(gold, given),
+            (Numeral(_), _) | (_, Numeral(_)) => self.apply("number base").numerals(gold, given),
+            (Infinity { .. }, _) | (_, Infinity { .. }) => self.apply("infinity").differ(),
+            _ => match with_unit_letter(given).filter(|_| gold.is_constant()) {
+                Some(quantity) => self.same(gold, &quantity),
+                None => self.values(gold, given),
+            },
+        }
+    }
+
+    fn differ(&self) -> Option<bool> {
+        Some(false)
+    }
+
+    fn values(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        self.apply(if gold.is_constant() && given.is_constant() { "exact number" } else { "expression" });
+        let exact = match (gold, given) {
+            (Node::Number(a), Node::Number(b)) => Some(a.value == b.value),
+            _ => {
+                let (a, b) = (self.algebra.evaluate(gold)?, self.algebra.evaluate(given)?);
+                self.algebra.equal(&a, &b)
+            }
+        };
+        match gold {
+            Node::Number(Number { value, form: Form::Decimal { places } })
+                if *places >= ROUNDED_PLACES && exact != Some(true) =>
+            {
+                self.rounds_to(value, *places, given).inspect(|same| self.rounded |= same)
+            }
+            _ => exact,
+        }
+    }
+
+    /// Halves round away from zero.
+    fn rounds_to(&mut self, gold: &BigRational, places: usize, given: &Node) -> Option<bool> {
+        let value = self.algebra.evaluate(given)?;
+        if !given.is_constant() {
+            return Some(false);
+        }
+        let half = BigRational::new(1.into(), literal::power_of_ten(places) * 2);
+        let low = self.algebra.order(&value, &(gold - &half).into());
+        let high = self.algebra.order(&value, &(gold + &half).into());
+        all([
+            low.map(|order| order.is_gt() || (order.is_eq() && gold.is_positive())),
+            high.map(|order| order.is_lt() || (order.is_eq() && gold.is_negative())),
+        ])
+    }
+
+    fn in_order<'a>(&mut self, gold: &[&'a Node], given: &[&'a Node]) -> Option<bool> {
+        match gold.len() == given.len() {
+            true => all(gold.iter().zip(given).map(|(gold, given)| self.same(gold, given))),
+            false => Some(false),
+        }
+    }
+
+    fn collections(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        let is_ordered = |node: &Node| cells(node).is_some() || has_several_names(node);
+        let is_plain_list = |node: &Node| matches!(node, Node::List(Joiner::And, items) if items.iter().all(|item| cells(item).is_none()));
+        let both_named = has_several_names(gold) && has_several_names(given);
+        if !both_named && ((is_ordered(gold) && is_plain_list(given)) || (is_plain_list(gold) && is_ordered(given))) {
+            let parts = |node| cells(node).unwrap_or_else(|| items(node).iter().collect());
+            let result = self.apply("tuple").in_order(&parts(gold), &parts(given));
+            // `[1, 4]` is an interval, which `1, 4` does not say.
+            let is_interval = |node: &Node| matches!(node, Node::Bracketed { closed, .. } if closed.contains(&true));
+            return if is_interval(gold) || is_interval(given) { doubtful(result) } else { result };
+        }
+        self.apply("unordered list");
+        // "120 minutes or 2 hours" is one answer twice.
+        if let (1, Node::List(Joiner::Or, forms)) = (items(gold).len(), given)
+            && forms.iter().all(|form| self.same(&forms[0], form) == Some(true))
+        {
+            return any(forms.iter().map(|form| self.same(&items(gold)[0], form)));
+        }
+        let counts_repeats = |node: &Node| !matches!(node, Node::Set(_) | Node::List(Joiner::Or, _));
+        let (golds, givens) = (items(gold), items(given));
+        if counts_repeats(gold) && counts_repeats(given) {
+            return self.one_to_one(golds, givens);
+        }
+        all([
+            all(golds.iter().map(|gold| any(givens.iter().map(|given| self.same(gold, given))))),
+            all(givens.iter().map(|given| any(golds.iter().map(|gold| self.same(gold, given))))),
+        ])
+    }
+
+    fn one_to_one(&mut self, golds: &[Node], givens: &[Node]) -> Option<bool> {
+        if golds.len() != givens.len() {
+            return Some(false);
+        }
+        let mut unused: Vec<&Node> = givens.iter().collect();
+        all(golds.iter().map(|gold| {
+            let mut tried = 0;
+            let found = any(unused.iter().inspect(|_| tried += 1).map(|given| self.same(gold, given)));
+            if found == Some(true) {
+                unused.remove(tried - 1);
+            }
+            found
+        }))
+    }
+
+    fn arrays(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        match (gold, given) {
+            (Node::Matrix(a), Node::Matrix(b)) => {
+                let same_shape = a.iter().map(Vec::len).eq(b.iter().map(Vec::len));
+                let (a, b): (Vec<_>, Vec<_>) = (a.iter().flatten().collect(), b.iter().flatten().collect());
+                all([Some(same_shape), self.apply("matrix").in_order(&a, &b)])
+            }
+            (Node::Bracketed { closed: a, .. }, Node::Bracketed { closed: b, .. }) if a != b => {
+                self.apply("interval").differ()
+            }
+            _ => match (cells(gold), cells(given)) {
+                (Some(a), Some(b)) => self.apply("tuple").in_order(&a, &b),
+                // The other may be arithmetic on vectors, which is not done here.
+                _ => {
+                    let other = [gold, given].into_iter().find(|node| matches!(node, Node::Sum(_) | Node::Product(_)));
+                    self.apply("tuple");
+                    other.map_or(Some(false), |other| self.algebra.evaluate(other).map(|_| false))
+                }
+            },
+        }
+    }
+
+    fn regions(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        self.apply("set of reals");
+        region::same(&mut self.algebra, gold, given).or_else(|| match (gold, given) {
+            (Node::Relation(..), Node::Relation(..)) => self.inequalities(gold, given),
+            (Node::Bracketed { .. }, Node::Bracketed { .. }) => self.arrays(gold, given),
+            (Node::Words(_), _) | (_, Node::Words(_)) => doubtful(self.words(gold, given)),
+            _ => None,
+        })
+    }
+
+    /// Two inequalities that are not solved for one variable match if one rearranges to the other.
+    fn inequalities(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        let mut excess = |node: &Node| {
+            let Node::Relation(left, rest) = node else { return None };
+            let (large, small, or_equal) = match rest.as_slice() {
+                [(Sign::Greater { or_equal }, right)] => (&**left, right, *or_equal),
+                [(Sign::Less { or_equal }, right)] => (right, &**left, *or_equal),
+                _ => return None,
+            };
+            Some((self.difference(large, small)?, or_equal))
+        };
+        let ((a, a_or_equal), (b, b_or_equal)) = (excess(gold)?, excess(given)?);
+        self.algebra.proportional(&a, &b, false)?.then_some(())?;
+        Some(a_or_equal == b_or_equal && self.algebra.proportional(&a, &b, true)?)
+    }
+
+    fn difference(&mut self, left: &Node, right: &Node) -> Option<super::algebra::Value> {
+        let (left, right) = (self.algebra.evaluate(left)?, self.algebra.evaluate(right)?);
+        self.algebra.subtract(&left, &right)
+    }
+
+    fn equations(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        let is_label = |node: &Node| matches!(node, Node::Words(_) | Node::Call(Function::Named(_), _));
+        match (gold.equation(), given.equation()) {
+            (Some((a, x)), Some((b, y))) if a.is_name() && b.is_name() && (a == b || is_label(a) != is_label(b)) => {
+                self.same(x, y)
+            }
+            (Some((a, x)), Some((b, y))) => {
+                self.apply("equation");
+                let (first, second) = (self.difference(a, x)?, self.difference(b, y)?);
+                self.algebra.proportional(&first, &second, false)
+            }
+            (Some((name, value)), None) if name.is_name() => self.same(value, given),
+            // `m + n = 12` answers a question about m + n, but `x + y − 1 = 0` is not the number 0.
+            (None, Some((left, value))) if left.is_name() || value.whole() != Some(0) => self.same(gold, value),
+            (None, Some((_, value))) => doubtful(self.apply("equation").same(gold, value)),
+            _ => self.apply("equation").differ(),
+        }
+    }
+
+    fn words(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        match (gold, given) {
+            (Node::Words(a), Node::Words(b)) if a.concat() == b.concat() => Some(true),
+            // Dates, and single words, differ for sure. A phrase that shares a word may be a paraphrase.
+            (Node::Words(a), Node::Words(b)) => {
+                let are_dates = [a, b].iter().all(|words| words.len() == 2 && word::month(&words[0]).is_some());
+                doubtful(Some(!are_dates && a.iter().any(|word| b.contains(word))))
+            }
+            // A sentence may spell the value out, and `\text{AB}` may be the product of two letters.
+            (Node::Words(words), other) | (other, Node::Words(words)) => {
+                let spells_number = words.iter().any(|word| word::cardinal(word).is_some());
+                doubtful(Some(spells_number || (!other.is_constant() && !is_letter(other))))
+            }
+            _ => None,
+        }
+    }
+
+    /// A time without a.m. or p.m. matches either, unless its hour is past 12.
+    fn times(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        Some(match (gold, given) {
+            (&Node::Clock(clock), other) | (other, &Node::Clock(clock)) => match time_of_day(other) {
+                Some(time) if (3600..HALF_DAY + 3600).contains(&time) => time % HALF_DAY == clock % HALF_DAY,
+                time => time == Some(clock),
+            },
+            _ => time_of_day(gold) == time_of_day(given),
+        })
+    }
+
+    fn ratios(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        match (gold, given) {
+            // 2:30 is not 1:15.
+            _ if time_of_day(gold).is_some() && time_of_day(given).is_some() => self.apply("time").times(gold, given),
+            (Node::Ratio(a), Node::Ratio(b)) if a.len() == b.len() => {
+                let cross = |own: &Node, last: &[Node]| own.clone().times(last[last.len() - 1].clone());
+                self.apply("ratio");
+                all(a.iter().zip(b).map(|(x, y)| self.values(&cross(x, b), &cross(y, a))))
+            }
+            (Node::Ratio(parts), other) | (other, Node::Ratio(parts)) => match (parts.as_slice(), other) {
+                (_, Node::Ratio(_)) | ([_, _, _, ..], _) => self.apply("ratio").differ(),
+                ([top, bottom], _) => self.apply("ratio").values(&top.clone().over(bottom.clone()), other),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    fn quantities(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        let measured = |node: &Node, other: &Node| match other {
+            Node::Quantity(_, unit) if unit.is_measure() => with_unit_letter(node),
+            _ => None,
+        };
+        let (gold_measured, given_measured) = (measured(gold, given), measured(given, gold));
+        let scaled = |value: &Node, factor: Node| value.clone().times(factor);
+        match (gold_measured.as_ref().unwrap_or(gold), given_measured.as_ref().unwrap_or(given)) {
+            (Node::Quantity(a, gold_unit), Node::Quantity(b, unit)) => match unit.convert(gold_unit) {
+                Conversion::Factor(factor) if factor == Node::integer(1) => self.same(a, b),
+                Conversion::Factor(factor) => self.same(a, &scaled(b, factor)),
+                Conversion::Unknown => doubtful(self.same(a, b)),
+                Conversion::Conflict => self.differ(),
+            },
+            (Node::Quantity(value, unit), bare) => self.unitless(value, unit, |judge, value| judge.same(value, bare)),
+            (bare, Node::Quantity(value, unit)) => self.unitless(value, unit, |judge, value| judge.same(bare, value)),
+            _ => None,
+        }
+    }
+
+    fn unitless(&mut self, value: &Node, unit: &Unit, same: impl Fn(&mut Self, &Node) -> Option<bool>) -> Option<bool> {
+        let readings = unit.unitless();
+        let other = readings.other.map(|(factor, counts)| (value.clone().times(factor), counts));
+        let readings = [(value.clone(), readings.written_counts)].into_iter().chain(other);
+        any(readings.map(|(value, counts)| if counts { same(self, &value) } else { doubtful(same(self, &value)) }))
+    }
+
+    /// A problem that asks for a base wants those digits, with or without the subscript.
+    fn numerals(&mut self, gold: &Node, given: &Node) -> Option<bool> {
+        let shows = |numeral: &Numeral, other: &Node| {
+            let digits = numeral.value.to_str_radix(numeral.base).parse::<BigInt>().map(BigRational::from);
+            matches!((digits, other), (Ok(digits), Node::Number(number)) if digits == number.value)
+        };
+        match (gold, given) {
+            (Node::Numeral(numeral), other) => Some(shows(numeral, other)),
+            (other, Node::Numeral(numeral)) if shows(numeral, other) => Some(true),
+            _ => doubtful(self.values(gold, given)),
+        }
+    }
+}
+
+/// Whether this is a letter that may name an option.
+fn is_letter(node: &Node) -> bool {
+    matches!(node, Node::Variable(name) if name.len() == 1 && matches!(name.as_bytes()[0], b'A'..=b'H' | b'a'..=b'h'))
+}
+
+/// `x = 2, y = 7`, whose order carries meaning once the names are dropped.
+fn has_several_names(node: &Node) -> bool {
+    let names: Option<Vec<_>> = items(node).iter().map(|item| Some(item.equation()?.0)).collect();
+    // `x_1 = 2, x_2 = 7` only numbers the solutions of one unknown.
+    let letter = |name: &Node| match name {
+        Node::Variable(name) => Node::Variable(name.split('_').next().unwrap_or(name).into()),
+        other => other.clone(),
+    };
+    names.is_some_and(|names| names.iter().any(|name| letter(name) != letter(names[0])))
+}
+
+/// The entries of a tuple, or of a matrix with one row or column.
+fn cells(node: &Node) -> Option<Vec<&Node>> {
+    match node {
+        Node::Bracketed { items, .. } => Some(items.iter().collect()),
+        Node::Matrix(rows) if rows.len() == 1 || rows.iter().all(|row| row.len() == 1) => {
+            Some(rows.iter().flatten().collect())
+        }
+        _ => None,
+    }
+}
+
+/// Seconds since midnight, for `16:30`, `4:51:06` or a bare hour.
+fn time_of_day(node: &Node) -> Option<u32> {
+    let parts = match node {
+        Node::Ratio(parts) if parts.len() <= 3 => parts,
+        Node::Quantity(hour, _) => std::slice::from_ref(&**hour),
+        hour => std::slice::from_ref(hour),
+    };
+    let hours = parts[0].whole().filter(|&hour| hour <= 24)?;
+    parts[1..].iter().zip([60, 1]).try_fold(hours * 3600, |seconds, (part, size)| {
+        let two_digits = matches!(part, Node::Number(Number { form: Form::Integer { digits: 2 }, .. }));
+        Some(seconds + size * part.whole().filter(|&count| two_digits && count < 60)?)
+    })
+}
+
+/// Reads `18m` as 18 metres.
+fn with_unit_letter(node: &Node) -> Option<Node> {
+    let Node::Product(factors) = node else { return None };
+    let [value @ Node::Number(_), last] = factors.as_slice() else { return None };
+    let (letter, power) = match last {
+        Node::Power(base, exponent) if exponent.whole() == Some(2) => (&**base, Some("squared")),
+        Node::Power(base, exponent) if exponent.whole() == Some(3) => (&**base, Some("cubed")),
+        letter => (letter, None),
+    };
+    let Node::Variable(letter) = letter else { return None };
+    let unit = unit::is_unit_letter(letter).then(|| Unit::read([&*letter.to_lowercase()].into_iter().chain(power)))?;
+    Some(Node::Quantity(Box::new(value.clone()), Box::new(unit)))
+}

@@ -1,0 +1,240 @@
+//! Finds where a response gives its answer.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::sentence::{Sentence, Shape, closing_brace, trim};
+use super::token::{Commas, tokens};
+use super::{MAX_ANSWER_BYTES, Reading, pattern};
+use crate::domain::Answer;
+
+/// Markers tried, counting from the end.
+const MAX_MARKERS: usize = 64;
+/// Places tried where a new question might begin.
+const MAX_QUESTIONS: usize = 8;
+/// How much of the end of a response a guess reads.
+const GUESS_BYTES: usize = 1000;
+
+pub struct Found {
+    pub answer: Answer,
+    pub rule: &'static str,
+    /// Words alone, or no single value: any firmer marker before it counts instead.
+    is_weak: bool,
+}
+
+impl Found {
+    fn new(text: &str, span: Range<usize>, rule: &'static str) -> Option<Self> {
+        let answer = Answer { text: text[span.clone()].to_owned(), span };
+        let is_blank = || answer.text.len() <= MAX_ANSWER_BYTES && tokens(&answer.text, Commas::Group).is_empty();
+        (answer.text.contains(|c: char| c.is_ascii_digit()) || !is_blank()).then_some(Self {
+            answer,
+            rule,
+            is_weak: false,
+        })
+    }
+}
+
+pub fn find(response: &str, reading: Reading) -> Option<Found> {
+    let text = own_part(response);
+    marked(text).or_else(|| (reading == Reading::Guess).then(|| guess(text))?)
+}
+
+/// The response without any new question that it runs on into.
+fn own_part(response: &str) -> &str {
+    static NEW_QUESTION: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"\n[ #*\[]*(?:(?:New |Next )?(?:Question|Problem|Exercise|Q|User|Human|Instruction) ?[0-9]*(?:\**:|\]|\.|\** *\r?\n))",
+            r"| Question:|<\|(?:im_start|im_end|endoftext|eot_id)\|>|</s>|\? *\r?\n"
+        ))
+    });
+    static ASKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u)\b(?:how (?:many|much|long|far|old)|what)\b"));
+    static REFLECTS: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i-u)\b(?:wait|but|hmm|so|we|i|let|check|actually|answer|boxed)\b"));
+    for boundary in NEW_QUESTION.find_iter(response).take(MAX_QUESTIONS) {
+        let mut before = &response[..boundary.start()];
+        if boundary.as_str().starts_with('?') {
+            // With no heading, only a line that reads like a word problem counts, and not the solver's own doubt.
+            let (earlier, line) = before.rsplit_once('\n').unwrap_or(("", before));
+            if !line.contains(|c: char| c.is_ascii_digit()) || !ASKS.is_match(line) || REFLECTS.is_match(line) {
+                continue;
+            }
+            before = earlier;
+        } else if before.contains('=') && before.ends_with('\n') {
+            return before;
+        }
+        if marked(before).is_some() {
+            return before;
+        }
+    }
+    response
+}
+
+/// The last marked answer.
+fn marked(text: &str) -> Option<Found> {
+    static MARKER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\boxed|\\fbox|####|A:|[Aa]nswer|ANSWER"));
+    let markers: Vec<_> = MARKER.find_iter(text).map(|marker| marker.range()).collect();
+    let mut weak = None;
+    for index in (0..markers.len()).rev().take(MAX_MARKERS) {
+        let marker = markers[index].clone();
+        let found = match text.as_bytes()[marker.start..marker.end] {
+            [b'\\', ..] => boxes(text, &markers[..=index]),
+            [b'#', ..] | [_, b':'] => bare_line(text, marker),
+            _ => after_answer(text, marker),
+        };
+        match found {
+            Some(found) if !found.is_weak => return Some(found),
+            found => weak = weak.or(found),
+        }
+    }
+    weak
+}
+
+/// What a box holds, and where the box ends.
+fn box_contents(text: &str, marker: &Range<usize>) -> Option<(Range<usize>, usize)> {
+    let rest = text[marker.end..].trim_start_matches(' ');
+    let start = text.len() - rest.len();
+    let (inner, end) = match rest.chars().next()? {
+        '{' => closing_brace(rest).map(|close| (start + 1..start + close, start + close + 1))?,
+        _ if start == marker.end => return None,
+        _ => {
+            let end = start + rest.find(|c: char| c == '$' || c.is_whitespace()).unwrap_or(rest.len());
+            rest.starts_with(|c: char| c.is_ascii_digit() || c == '-').then_some((start..end, end))?
+        }
+    };
+    Some((if inner.len() > MAX_ANSWER_BYTES { inner } else { trim(text, inner) }, end))
+}
+
+/// The box at the last marker, with any that are listed beside it: they are one answer.
+fn boxes(text: &str, markers: &[Range<usize>]) -> Option<Found> {
+    static SEPARATES: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i-u)[.?!]\$*\s|\b(?:wait|but|not|no|so|thus|therefore|hence|actually|answer|mean|rather|which|approx)\b",
+        )
+    });
+    static JOINS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"^(?:[\s$]|\\[()\[\]]|\\q?quad)*$|^[^\n]*(?:[,;]|(?-u:\b)(?:and|or)(?-u:\b))[^\n]*$|^\W*(?:and|or)\W*$",
+        )
+    });
+    static OR: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\bor\b"));
+    static ALTERNATIVE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:\$|\\\))?,? \(?or "));
+    let (last, earlier) = markers.split_last()?;
+    let (contents, end) = box_contents(text, last)?;
+    let mut found = Found::new(text, contents, "boxed")?;
+    found.is_weak = found.answer.text == "answer";
+    let mut parts = vec![found.answer.text.clone()];
+    let (mut next_start, mut joiner) = (last.start, ", ");
+    for marker in earlier.iter().rev().take(MAX_MARKERS).take_while(|marker| text.as_bytes()[marker.start] == b'\\') {
+        let Some((contents, end)) = box_contents(text, marker).filter(|(_, end)| *end <= next_start) else { break };
+        let gap = &text[end..next_start];
+        if gap.len() > 80 || contents.is_empty() || SEPARATES.is_match(gap) || !JOINS.is_match(gap) {
+            break;
+        }
+        if OR.is_match(gap) {
+            joiner = " or ";
+        }
+        if !parts.iter().any(|part| *part == text[contents.clone()]) {
+            found.answer.span.start = contents.start;
+            parts.insert(0, text[contents].to_owned());
+        }
+        next_start = marker.start;
+    }
+    if let Some(or) = ALTERNATIVE.find(&text[end..])
+        && let Some(other) = Sentence::read(text, end + or.end()).0.statement().filter(|s| s.shape == Shape::Value)
+    {
+        found.answer.span.end = other.span.end;
+        parts.push(text[other.span].to_owned());
+        joiner = " or ";
+    }
+    if parts.len() > 1 {
+        (found.answer.text, found.rule) = (parts.join(joiner), "several boxes");
+    }
+    Some(found)
+}
+
+/// `#### 18` or `A: 18`. Headings and lists of options look the same, so little may follow the value.
+fn bare_line(text: &str, marker: Range<usize>) -> Option<Found> {
+    let (before, after) = (&text[..marker.start], &text[marker.end..]);
+    let (line, later) = after.split_once('\n').unwrap_or((after, ""));
+    let is_hashes = &text[marker.clone()] == "####";
+    let starts_line = before.trim_end_matches(' ').is_empty() || before.trim_end_matches(' ').ends_with('\n');
+    if !is_hashes && (!starts_line || later.trim_start().starts_with("B:")) {
+        return None;
+    }
+    let line_end = marker.end + line.len();
+    let (sentence, end) = Sentence::read(&text[..line_end], marker.end);
+    let is_alone = sentence.words_after_value() <= 2 && text[end..line_end].trim().is_empty();
+    let is_restated = line.contains("The answer is");
+    let statement =
+        sentence.statement().filter(|statement| statement.shape == Shape::Value && is_alone && !is_restated)?;
+    Found::new(text, statement.span, if is_hashes { "after ####" } else { "after A:" })
+}
+
+/// "The answer is 18", "**Answer:** 18", a heading `# Answer`, or `<answer>18</answer>`.
+fn after_answer(text: &str, marker: Range<usize>) -> Option<Found> {
+    static VERB: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?i-u)^s?\**(?: to (?:the|this|your|our) (?:[a-z]+ )?(?:question|problem)|, [a-z0-9 ]{1,50},| here)?",
+            r" (?:(?:is|are|(?:would|should|must|will) be)\b|=)[ *]*:?"
+        ))
+    });
+    static LABEL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[*_]*(?: ?[:：](?:\*\*)?|[ \r]*\n)"));
+    static LABEL_START: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?i-u)(?:^|[\n.,:!{]|\bso|\bthus)[ #*_-]*(?:(?:the|my|our) )?\**(?:(?:final|correct) )?$")
+    });
+    static SUPPOSES: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i-u)\b(?:if|whether|suppose|assume|assuming|unless|when|check|verify|ensure)(?: that)? (?:[a-z]+ ){1,2}$",
+        )
+    });
+    let (before, after) =
+        (&text[text.ceil_char_boundary(marker.start.saturating_sub(48))..marker.start], &text[marker.end..]);
+    let (lead, end, rule) = if before.ends_with('<') && after.starts_with('>') {
+        (">", marker.end + after.find("</answer")?, "answer tag")
+    } else if let Some(verb) = VERB.find(after).filter(|_| !SUPPOSES.is_match(before)) {
+        (verb.as_str(), text.len(), "stated")
+    } else {
+        (LABEL.find(after).filter(|_| LABEL_START.is_match(before))?.as_str(), text.len(), "labelled")
+    };
+    let start = marker.end + lead.len();
+    let statement = Sentence::read(&text[..end], start).0.statement()?;
+    let is_announced = rule != "stated" || lead.ends_with(':');
+    let is_weak = match statement.shape {
+        Shape::Value => false,
+        Shape::Name => !is_announced,
+        Shape::Prose if is_announced || text[start..].trim_start().starts_with("that ") => true,
+        Shape::Unclear if is_announced && !lead.ends_with('\n') => true,
+        Shape::Prose | Shape::Unclear => return None,
+    };
+    Found::new(text, statement.span, rule).map(|found| Found { is_weak, ..found })
+}
+
+/// The likeliest value in the last sentence that has one.
+fn guess(text: &str) -> Option<Found> {
+    let text = text.trim_end();
+    let earliest = text.ceil_char_boundary(text.len().saturating_sub(GUESS_BYTES));
+    // Never start inside a word or a number.
+    let start = if earliest == 0 { 0 } else { earliest + text[earliest..].find(char::is_whitespace)? };
+    let paragraphs = text[start..].rmatch_indices("\n\n").map(|(offset, _)| start + offset).chain([start]);
+    let mut end = text.len();
+    for start in paragraphs {
+        let (mut at, mut last) = (start, None);
+        while !text[at..end].trim_start().is_empty() {
+            let (sentence, next) = Sentence::read(&text[..end], at);
+            last = sentence.guess().or(last);
+            if next == at {
+                break;
+            }
+            at = next;
+        }
+        if let Some(span) = last {
+            return Found::new(text, span, "guessed");
+        }
+        end = start;
+    }
+    // A response of one word is its own answer.
+    let is_one_word = !text.trim_start().contains(char::is_whitespace) && text.len() <= GUESS_BYTES;
+    is_one_word.then(|| Found::new(text, trim(text, 0..text.len()), "guessed"))?
+}

@@ -1,0 +1,74 @@
+//! The answer checker: finds the answer in a response, and compares it with the gold one by value.
+//!
+//! [`find`] and [`sentence`] locate the answer. [`token`] and [`parse`] turn it into a [`tree`], and [`compare`]
+//! judges two trees with the exact arithmetic of [`algebra`]. `docs/checker.md` lists the rules and limits.
+
+mod algebra;
+mod compare;
+mod find;
+mod literal;
+mod parse;
+mod region;
+mod sentence;
+mod token;
+mod tree;
+mod unit;
+mod word;
+
+use regex::Regex;
+
+use self::compare::compare;
+use self::find::find;
+use crate::domain::{Answer, Outcome, Verdict};
+
+/// Raised whenever a change can alter a verdict; stored with labels.
+pub const VERSION: u32 = 1;
+
+/// A longer answer or gold is undecided.
+const MAX_ANSWER_BYTES: usize = 1000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    /// Only a marked answer counts. For text that we sampled.
+    Stated,
+    /// With no marked answer, fall back on a guess, and the rule says so. For text from a file.
+    Guess,
+}
+
+pub fn extract(response: &str, reading: Reading) -> Option<Answer> {
+    find(response, reading).map(|found| found.answer)
+}
+
+/// With no gold the outcome is `Undecided` (or `NoAnswer`), and the answer is still extracted.
+pub fn grade(gold: Option<&str>, response: &str, reading: Reading) -> Verdict {
+    let Some(found) = find(response, reading) else {
+        return Verdict { answer: None, outcome: Outcome::NoAnswer, rule: "no answer found".into() };
+    };
+    let comparison = gold.filter(|gold| !gold.trim().is_empty()).map(|gold| compare(gold, &found.answer.text));
+    let outcome = match comparison.as_ref().and_then(|comparison| comparison.same) {
+        Some(true) => Outcome::Correct,
+        Some(false) => Outcome::Wrong,
+        None => Outcome::Undecided,
+    };
+    let rule = [found.rule, comparison.map_or("no gold", |comparison| comparison.rule)].join(", ");
+    Verdict { answer: Some(found.answer), outcome, rule }
+}
+
+/// Whether two bare answers are the same, or `None` if that is undecided. Symmetric: either may be a rounded gold,
+/// and any other rule that depends on which is the gold leaves it undecided.
+pub fn equivalent(a: &str, b: &str) -> Option<bool> {
+    let (forward, backward) = (compare(a, b), compare(b, a));
+    if forward.rounded || backward.rounded {
+        return Some(true);
+    }
+    forward.same.filter(|_| forward.same == backward.same)
+}
+
+/// Whether a step marks the final answer, and so is terminal.
+pub fn marks_answer(step: &str) -> bool {
+    find(step, Reading::Stated).is_some()
+}
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the checker's own patterns are valid")
+}
