@@ -16,6 +16,8 @@ const MAX_MARKERS: usize = 64;
 const MAX_QUESTIONS: usize = 8;
 /// How much of the end of a response a guess reads.
 const GUESS_BYTES: usize = 1000;
+/// Room for the answer and a closing remark or two. A value further back is only working.
+const GUESS_SENTENCES: usize = 3;
 
 pub struct Found {
     pub answer: Answer,
@@ -52,23 +54,21 @@ fn own_part(response: &str) -> &str {
     static ASKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u)\b(?:how (?:many|much|long|far|old)|what)\b"));
     static REFLECTS: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?i-u)\b(?:wait|but|hmm|so|we|i|let|check|actually|answer|boxed)\b"));
-    for boundary in NEW_QUESTION.find_iter(response).take(MAX_QUESTIONS) {
-        let mut before = &response[..boundary.start()];
-        if boundary.as_str().starts_with('?') {
-            // With no heading, only a line that reads like a word problem counts, and not the solver's own doubt.
-            let (earlier, line) = before.rsplit_once('\n').unwrap_or(("", before));
-            if !line.contains(|c: char| c.is_ascii_digit()) || !ASKS.is_match(line) || REFLECTS.is_match(line) {
-                continue;
-            }
-            before = earlier;
-        } else if before.contains('=') && before.ends_with('\n') {
-            return before;
+    let ends = NEW_QUESTION.find_iter(response).filter_map(|boundary| {
+        let before = &response[..boundary.start()];
+        if !boundary.as_str().starts_with('?') {
+            return Some((before, boundary.as_str().contains("Question")));
         }
-        if marked(before).is_some() {
-            return before;
-        }
-    }
-    response
+        // With no heading, only a line that reads like a word problem counts, and not the solver's own doubt.
+        let (earlier, line) = before.rsplit_once('\n')?;
+        let is_problem = line.contains(|c: char| c.is_ascii_digit()) && ASKS.is_match(line) && !REFLECTS.is_match(line);
+        is_problem.then_some((earlier, false))
+    });
+    // Working that stopped with no answer must not take the next question's either.
+    let is_complete = |&(before, is_headed): &(&str, bool)| {
+        (is_headed && before.ends_with('\n') && before.contains('=')) || marked(before).is_some()
+    };
+    ends.take(MAX_QUESTIONS).find(is_complete).map_or(response, |(before, _)| before)
 }
 
 /// The last marked answer.
@@ -119,7 +119,6 @@ fn boxes(text: &str, markers: &[Range<usize>]) -> Option<Found> {
         )
     });
     static OR: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\bor\b"));
-    static ALTERNATIVE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:\$|\\\))?,? \(?or "));
     let (last, earlier) = markers.split_last()?;
     let (contents, end) = box_contents(text, last)?;
     let mut found = Found::new(text, contents, "boxed")?;
@@ -141,17 +140,28 @@ fn boxes(text: &str, markers: &[Range<usize>]) -> Option<Found> {
         }
         next_start = marker.start;
     }
-    if let Some(or) = ALTERNATIVE.find(&text[end..])
-        && let Some(other) = Sentence::read(text, end + or.end()).0.statement().filter(|s| s.shape == Shape::Value)
-    {
-        found.answer.span.end = other.span.end;
-        parts.push(text[other.span].to_owned());
-        joiner = " or ";
-    }
     if parts.len() > 1 {
         (found.answer.text, found.rule) = (parts.join(joiner), "several boxes");
     }
-    Some(found)
+    Some(with_hedge(found, text, end))
+}
+
+/// Adds a second candidate that is offered after `end`, as in "18. Or maybe 19." or "18, but it could be 19".
+fn with_hedge(mut found: Found, text: &str, end: usize) -> Found {
+    static HEDGE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"(?i-u)^(?:\$|\\\)|\*\*)?(?:[,.]? \(?or|[,.]? [a-z' ,]{0,40}?",
+            r"(?:(?:could|might|may) (?:also )?be|otherwise|alternatively,?)) "
+        ))
+    });
+    if let Some(hedge) = HEDGE.find(&text[end..])
+        && let Some(other) = Sentence::read(text, end + hedge.end()).0.statement()
+        && other.shape == Shape::Value
+    {
+        found.answer.text = [&found.answer.text, &text[other.span.clone()]].join(" or ");
+        (found.answer.span.end, found.rule) = (other.span.end, "hedged");
+    }
+    found
 }
 
 /// `#### 18` or `A: 18`. Headings and lists of options look the same, so little may follow the value.
@@ -180,13 +190,13 @@ fn after_answer(text: &str, marker: Range<usize>) -> Option<Found> {
             r" (?:(?:is|are|(?:would|should|must|will) be)\b|=)[ *]*:?"
         ))
     });
-    static LABEL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[*_]*(?: ?[:：](?:\*\*)?|[ \r]*\n)"));
+    static LABEL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^[*_"]*(?: ?[:：](?:\*\*)?| [-–—] |[ \r]*\n)"#));
     static LABEL_START: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?i-u)(?:^|[\n.,:!{]|\bso|\bthus)[ #*_-]*(?:(?:the|my|our) )?\**(?:(?:final|correct) )?$")
+        pattern(r#"(?i-u)(?:^|[\n.,:!{]|\bso|\bthus)[ #*_"-]*(?:(?:the|my|our) )?\**(?:(?:final|correct)[ _])?$"#)
     });
     static SUPPOSES: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?i-u)\b(?:if|whether|suppose|assume|assuming|unless|when|check|verify|ensure)(?: that)? (?:[a-z]+ ){1,2}$",
+            r"(?i-u)\b(?:if|whether|suppose|assume|assuming|unless|when|doubt|(?:not|don't) think|not sure|check|verify|ensure)(?: that)? (?:[a-z]+ ){1,2}$",
         )
     });
     let (before, after) =
@@ -204,14 +214,16 @@ fn after_answer(text: &str, marker: Range<usize>) -> Option<Found> {
     let is_weak = match statement.shape {
         Shape::Value => false,
         Shape::Name => !is_announced,
+        Shape::Prose if lead.contains(':') => false,
         Shape::Prose if is_announced || text[start..].trim_start().starts_with("that ") => true,
         Shape::Unclear if is_announced && !lead.ends_with('\n') => true,
         Shape::Prose | Shape::Unclear => return None,
     };
-    Found::new(text, statement.span, rule).map(|found| Found { is_weak, ..found })
+    let found = Found { is_weak, ..Found::new(text, statement.span.clone(), rule)? };
+    Some(with_hedge(found, &text[..end], statement.span.end))
 }
 
-/// The likeliest value in the last sentence that has one.
+/// The likeliest value in the last few sentences.
 fn guess(text: &str) -> Option<Found> {
     let text = text.trim_end();
     let earliest = text.ceil_char_boundary(text.len().saturating_sub(GUESS_BYTES));
@@ -219,20 +231,18 @@ fn guess(text: &str) -> Option<Found> {
     let start = if earliest == 0 { 0 } else { earliest + text[earliest..].find(char::is_whitespace)? };
     let paragraphs = text[start..].rmatch_indices("\n\n").map(|(offset, _)| start + offset).chain([start]);
     let mut end = text.len();
-    for start in paragraphs {
-        let (mut at, mut last) = (start, None);
-        while !text[at..end].trim_start().is_empty() {
-            let (sentence, next) = Sentence::read(&text[..end], at);
-            last = sentence.guess().or(last);
-            if next == at {
-                break;
-            }
+    let last_first = paragraphs.flat_map(|start| {
+        let paragraph = &text[..std::mem::replace(&mut end, start)];
+        let (mut sentences, mut at) = (Vec::new(), start);
+        while !paragraph[at..].trim_start().is_empty() {
+            let (sentence, next) = Sentence::read(paragraph, at);
+            sentences.push(sentence);
             at = next;
         }
-        if let Some(span) = last {
-            return Found::new(text, span, "guessed");
-        }
-        end = start;
+        sentences.into_iter().rev()
+    });
+    if let Some(span) = last_first.take(GUESS_SENTENCES).find_map(|sentence| sentence.guess()) {
+        return Found::new(text, span, "guessed");
     }
     // A response of one word is its own answer.
     let is_one_word = !text.trim_start().contains(char::is_whitespace) && text.len() <= GUESS_BYTES;

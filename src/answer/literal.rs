@@ -13,9 +13,10 @@ use super::{pattern, word};
 /// Separators that can only group thousands.
 const GROUPERS: [&str; 8] = [",\\! ", ",\\!", "{,}", "\\,", "\\ ", "\u{2009}", "\u{202f}", "\u{a0}"];
 
+const COMBINING_MARKS: [char; 3] = ['\u{304}', '\u{305}', '\u{307}'];
+
 /// Reads the number at the start of `text`. A bare comma groups thousands only if `commas_group`.
-/// There is no value if its digits trail off with no pattern, as in `3.14159...`.
-pub fn number(text: &str, commas_group: bool) -> (Option<Number>, &str) {
+pub fn number(text: &str, commas_group: bool) -> (Number, &str) {
     let (first, mut rest) = digits(text);
     let mut whole = first.to_owned();
     if (1..=3).contains(&first.len()) && !first.starts_with('0') {
@@ -24,38 +25,41 @@ pub fn number(text: &str, commas_group: bool) -> (Option<Number>, &str) {
             rest = after;
         }
     }
-    let after_point = rest.strip_prefix('.').or_else(|| rest.strip_prefix("{,}"));
-    let (places, after_places) = after_point.map_or(("", rest), digits);
-    if after_point.is_some() {
-        if let Some((cycle, after)) = marked_cycle(after_places) {
-            return (Some(repeating(&whole, places, &cycle)), after);
-        }
-        if !places.is_empty() {
-            rest = after_places;
-            if let Some(after) = ["...", "…", "\\ldots", "\\dots", "\\cdots"].iter().find_map(|e| rest.strip_prefix(e))
-            {
-                return (evident_cycle(places).map(|cycle| repeating(&whole, places, cycle)), after);
-            }
-            let (fixed, last) = places.split_at(places.len() - 1);
-            if let Some(after) = rest.strip_prefix(['\u{304}', '\u{305}', '\u{307}']) {
-                let (cycle, after) = overlined(last, after);
-                return (Some(repeating(&whole, fixed, &cycle)), after);
-            }
-            if let Some(after) = rest.strip_prefix(" repeating").or_else(|| rest.strip_prefix(" recurring")) {
-                let cycle = evident_cycle(places).or(fixed.is_empty().then_some(last));
-                return (cycle.map(|cycle| repeating(&whole, places, cycle)), after);
-            }
+    let mut places = "";
+    if let Some(after_point) = rest.strip_prefix('.').or_else(|| rest.strip_prefix("{,}")) {
+        (places, rest) = digits(after_point);
+        if let Some(endless) = endless(&whole, places, rest) {
+            return endless;
         }
     }
     let value = decimal(&whole, places);
     if let Some((exponent, after)) = exponent(rest) {
-        return (Some(Number::exact(value * BigRational::from(BigInt::from(10)).pow(exponent))), after);
+        return (Number::exact(value * BigRational::from(BigInt::from(10)).pow(exponent)), after);
     }
     let form = match places.len() {
         0 => Form::Integer { digits: whole.len() },
         places => Form::Decimal { places },
     };
-    (Some(Number { value, form }), rest)
+    (Number { value, form }, rest)
+}
+
+/// The number, if `text` says that its decimals go on.
+fn endless<'a>(whole: &str, places: &str, text: &'a str) -> Option<(Number, &'a str)> {
+    if let Some((cycle, rest)) = marked_cycle(text) {
+        return Some((repeating(whole, places, &cycle), rest));
+    }
+    let (fixed, last) = places.split_at(places.len().checked_sub(1)?);
+    if let Some(rest) = text.strip_prefix(COMBINING_MARKS) {
+        let (cycle, rest) = overlined(last, rest);
+        return Some((repeating(whole, fixed, &cycle), rest));
+    }
+    let after = |marks: &[&str]| marks.iter().find_map(|mark| text.strip_prefix(mark));
+    let (cycle, rest) = match after(&[" repeating", " recurring"]) {
+        Some(rest) => (evident_cycle(places).or(fixed.is_empty().then_some(last)), rest),
+        None => (evident_cycle(places), after(&["...", "…", "\\ldots", "\\dots", "\\cdots"])?),
+    };
+    let cut = || Number { value: decimal(whole, places), form: Form::Cut { places: places.len() } };
+    Some((cycle.map_or_else(cut, |cycle| repeating(whole, places, cycle)), rest))
 }
 
 fn digits(text: &str) -> (&str, &str) {
@@ -78,7 +82,7 @@ pub fn power_of_ten(exponent: usize) -> BigInt {
     Pow::pow(BigInt::from(10), exponent)
 }
 
-fn decimal(whole: &str, places: &str) -> BigRational {
+pub fn decimal(whole: &str, places: &str) -> BigRational {
     match places {
         "" => integer(whole).into(),
         _ => BigRational::new(integer(&[whole, places].concat()), power_of_ten(places.len())),
@@ -105,10 +109,10 @@ fn marked_cycle(text: &str) -> Option<(String, &str)> {
 /// Extends a cycle over further digits that carry a combining bar.
 fn overlined<'a>(first: &str, mut text: &'a str) -> (String, &'a str) {
     let mut cycle = first.to_owned();
-    while let (more @ [_, ..], rest) = (digits(text).0.as_bytes(), digits(text).1)
-        && let Some(after) = rest.strip_prefix(['\u{304}', '\u{305}', '\u{307}'])
+    while let (more, rest) = digits(text)
+        && let Some(after) = rest.strip_prefix(COMBINING_MARKS)
     {
-        cycle.extend(more.iter().map(|&digit| char::from(digit)));
+        cycle.push_str(more);
         text = after;
     }
     (cycle, text)

@@ -6,10 +6,13 @@
 mod algebra;
 mod compare;
 mod find;
+mod glyph;
 mod literal;
 mod parse;
 mod region;
 mod sentence;
+#[cfg(test)]
+mod tests;
 mod token;
 mod tree;
 mod unit;

@@ -63,6 +63,8 @@ impl Line<'_> {
     fn cells(&mut self, node: &Node) -> Option<Cells> {
         match node {
             Node::Bracketed { closed, items } if items.len() == 2 => {
+                // `(5, 3)` is no interval.
+                (self.place(&items[0])? < self.place(&items[1])?).then_some(())?;
                 let above = self.satisfying(Sign::Greater { or_equal: closed[0] }, &items[0])?;
                 let below = self.satisfying(Sign::Less { or_equal: closed[1] }, &items[1])?;
                 Some(combine(&above, &below, |a, b| a && b))
@@ -115,11 +117,7 @@ impl Line<'_> {
 
     /// The cells whose numbers stand to `bound` as `sign` says.
     fn satisfying(&mut self, sign: Sign, bound: &Node) -> Option<Cells> {
-        let place = match bound {
-            Node::Infinity { negative: true } => -1,
-            Node::Infinity { negative: false } => isize::MAX,
-            _ => self.place(bound)? as isize,
-        };
+        let place = self.place(bound)?;
         self.algebra.spend(self.points.len() as u64 / 8)?;
         let holds = |order: Ordering| match sign {
             Sign::Equal | Sign::Member => order.is_eq(),
@@ -131,17 +129,20 @@ impl Line<'_> {
     }
 
     /// The cell of a point, which is added if it is new.
-    fn place(&mut self, point: &Node) -> Option<usize> {
+    fn place(&mut self, point: &Node) -> Option<isize> {
+        if let Node::Infinity { negative } = point {
+            return Some(if *negative { -1 } else { isize::MAX });
+        }
         let value = point.is_constant().then(|| self.algebra.evaluate(point))??;
         let mut index = 0;
         while index < self.points.len() {
             match self.algebra.order(&value, &self.points[index])? {
                 Ordering::Less => break,
-                Ordering::Equal => return Some(2 * index + 1),
+                Ordering::Equal => return Some(2 * index as isize + 1),
                 Ordering::Greater => index += 1,
             }
         }
         self.points.insert(index, value);
-        Some(2 * index + 1)
+        Some(2 * index as isize + 1)
     }
 }

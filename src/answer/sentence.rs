@@ -40,7 +40,7 @@ pub enum Shape {
     Value,
     /// Words lead up to the value.
     Prose,
-    /// One or two words and no value: "Monday".
+    /// Up to three words and no value: "Monday".
     Name,
     /// Anything else, such as a denial or several values. The span is the whole sentence.
     Unclear,
@@ -90,9 +90,11 @@ pub fn trim(text: &str, mut span: Range<usize>) -> Range<usize> {
         if !kept.ends_with("...") && !kept.ends_with(".m.") && !kept.ends_with("\\,") {
             kept = kept.strip_suffix(|c: char| c.is_whitespace() || "*_`\"”.,;:?。".contains(c)).unwrap_or(kept);
         }
-        let is_delimited = kept.starts_with(['$', '\\'])
-            && kept.len() > 3.min(kept.len() - 1)
-            && mathematics(kept) == Some(kept.len());
+        // The end of a wrapper that began before the answer did.
+        if kept.ends_with('}') && kept.matches('}').count() > kept.matches('{').count() {
+            kept = &kept[..kept.len() - 1];
+        }
+        let is_delimited = kept.starts_with(['$', '\\']) && mathematics(kept) == Some(kept.len());
         let width = match kept.as_bytes() {
             [b'$', b'$', _, _, ..] | [b'\\', b'(' | b'[', _, _, ..] if is_delimited => 2,
             [b'$', _, _, ..] if is_delimited => 1,
@@ -106,24 +108,36 @@ pub fn trim(text: &str, mut span: Range<usize>) -> Range<usize> {
     }
 }
 
+fn is_pictogram(symbol: char) -> bool {
+    matches!(symbol, '•' | '\u{2500}'..='\u{27bf}' | '\u{fe0f}' | '\u{1f300}'..='\u{1faff}')
+}
+
 fn classify(text: &str) -> Option<Kind> {
     let mut found = tokens(text, Commas::Group);
-    let is_punctuation = |token: &Token| matches!(token, Token::Symbol(symbol) if "()[]:,;!?#_-'’".contains(*symbol));
+    let is_punctuation = |token: &Token| matches!(token, Token::Symbol(symbol) if "()[]:,;!?#_-'’".contains(*symbol) || is_pictogram(*symbol));
     let is_operator = |token: &Token| matches!(token, Token::Symbol(symbol) if "+-*/^=≈<>≤≥≠±∪∩∈:|".contains(*symbol));
     if text == "*" || (!found.is_empty() && found.iter().all(is_operator)) {
         return Some(Kind::Operator);
     }
-    let is_bracketed = text.starts_with('(');
+
     found.retain(|token| !is_punctuation(token));
-    let is_number = |word: &str| word::cardinal(word).is_some() || word == "half";
+    // Outside mathematics, three letters in a row are a word, whichever they are: "TVs", "kWh", "T-shirts".
+    let letters = text.trim_matches(|c: char| c.is_ascii_punctuation() && !"$\\{}".contains(c));
+    if matches!(found.first(), Some(Token::Variable(_)))
+        && letters.split('-').any(|part| part.len() > 2)
+        && letters.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
+    {
+        return Some(Kind::Word(letters.to_lowercase()));
+    }
+
     Some(match found.as_slice() {
         [] => return None,
         [Token::And] => Kind::And,
         [Token::Or] => Kind::Or,
-        [Token::Variable(_)] if matches!(text, "a" | "A" | "I") && !is_bracketed => Kind::Word("a".into()),
+        [Token::Variable(_)] if matches!(text, "a" | "A" | "I") => Kind::Word("a".into()),
         [Token::Variable(_), Token::Variable(_)] if word::among(text, "by my My By") => Kind::Word(text.into()),
         // Units such as `km/h` and `cm^2` are words too.
-        [Token::Word(word), rest @ ..] if !is_number(word) && !text.contains(['\\', '$', '=']) => {
+        [Token::Word(word), rest @ ..] if !word::is_number(word) && !text.contains(['\\', '$', '=']) => {
             let has_number = rest.iter().any(|token| matches!(token, Token::Number(_)));
             if has_number && !word::continues_value(word) { Kind::Value } else { Kind::Word(word.clone()) }
         }
@@ -139,9 +153,13 @@ impl<'a> Sentence<'a> {
         let (mut pieces, mut at) = (Vec::<Piece>::new(), start);
         loop {
             let gap = text[at..].len() - text[at..].trim_start().len();
-            let is_over = pieces.last().is_some_and(|last| last.ends_sentence || text[at..at + gap].contains('\n'));
+            // "The answer is simply:" has yet to begin.
+            let has_begun =
+                || pieces.iter().any(|piece| !matches!(&piece.kind, Kind::Word(word) if word::is_filler(word)));
+            let is_over = pieces.last().is_some_and(|last| last.ends_sentence)
+                || (text[at..at + gap].contains('\n') && has_begun());
             if is_over || at + gap == text.len() {
-                return (Self { text, pieces }, at);
+                return (Self { text, pieces }, at + gap);
             }
             let start = at + gap;
             at = start;
@@ -152,7 +170,10 @@ impl<'a> Sentence<'a> {
             let bare = written.trim_end_matches(['*', '"', '”', '$']);
             let is_abbreviation = word::among(bare, "sq. approx. Mr. Mrs. Ms. Dr. Rs. i.e., i.e.");
             let ends_sentence = bare.ends_with(['.', '?', '。']) && !is_abbreviation;
-            match classify(written) {
+            let is_bullet = pieces.is_empty()
+                && matches!(written, "-" | "*")
+                && text[..start].trim_end_matches(' ').ends_with('\n');
+            match classify(written).filter(|_| !is_bullet) {
                 Some(kind) => {
                     pieces.push(Piece { span: start..at, kind, ends_sentence, pauses: bare.ends_with([',', ';']) })
                 }
@@ -216,7 +237,7 @@ impl<'a> Sentence<'a> {
                 self.is(index + 1, &Kind::Operator)
                     || self.word(index + 1).is_some_and(|next| next == "dozen" || word::scale(next).is_some())
             }
-            Some(Kind::Word(word)) => word::month(word).is_some() && is_value(index + 1),
+            Some(Kind::Word(word)) => (word == "negative" || word::month(word).is_some()) && is_value(index + 1),
             _ => false,
         }
     }
@@ -241,6 +262,7 @@ impl<'a> Sentence<'a> {
             let after_word = self.word(end - 1).is_some() && end > start + 1;
             end = match &piece.kind {
                 // A second candidate stays in, so that a hedge is never read as its first half.
+                Kind::Or if self.word(end + 1) == Some("so") => break,
                 Kind::Or if self.skip_fillers(end + 1) < self.pieces.len() => self.skip_fillers(end + 1) + 1,
                 Kind::And if self.word(end + 1) == Some("a") && self.is(end + 2, &Kind::Value) => end + 3,
                 Kind::And if self.starts_value(end + 1) && !(paused && self.word(end + 2).is_some()) => end + 2,
@@ -259,12 +281,21 @@ impl<'a> Sentence<'a> {
     fn word_belongs(&self, word: &str, index: usize) -> bool {
         let is_unit = |index| self.word(index).is_some_and(|word| word != "in" && word::continues_value(word));
         let follows_value = self.is(index - 1, &Kind::Value);
+        let is_month =
+            || word::month(word).is_some() && self.written(&(index..index + 1)).starts_with(char::is_uppercase);
         match word {
             "in" => self.word(index + 1) == Some("base") || (follows_value && index + 1 == self.pieces.len()),
             "per" => is_unit(index + 1),
-            // A range, which is not its lower end.
-            "to" => follows_value && self.is(index + 1, &Kind::Value),
-            _ if is_unit(index) || (follows_value && word::month(word).is_some()) => true,
+            "point" => self.is(index + 1, &Kind::Value),
+            "out" => follows_value && self.word(index + 1) == Some("of") && self.is(index + 2, &Kind::Value),
+            "of" => self.word(index - 1) == Some("out"),
+            "a" | "an" if self.written(&(index - 1..index)) == "half" => is_unit(index + 1),
+            "a" => follows_value && self.word(index + 1).is_none() && !self.is(index + 1, &Kind::Value),
+            // Arithmetic in words, or a range: neither is its first number.
+            "to" | "times" | "over" => follows_value && self.is(index + 1, &Kind::Value),
+            "divided" | "multiplied" => self.word(index + 1) == Some("by") && self.is(index + 2, &Kind::Value),
+            "by" => self.word(index - 1).is_some_and(|word| word::among(word, "divided multiplied")),
+            _ if is_unit(index) || (follows_value && is_month()) => true,
             // The noun of "3 apples + 4 apples" or "3 apples or 4".
             _ => {
                 let joins = [Kind::Operator, Kind::And, Kind::Or].iter().any(|kind| self.is(index + 1, kind));
@@ -276,10 +307,11 @@ impl<'a> Sentence<'a> {
 
     /// Each value, as a range of pieces. In running text, letters and "one" are seldom values.
     fn values(&self) -> Vec<Range<usize>> {
+        let is_mathematics = |text: &str| text.contains(|c: char| c.is_numeric() || "\\π+=".contains(c));
         let (mut values, mut index) = (Vec::new(), 0);
         while index < self.pieces.len() {
             let end = if self.starts_value(index) { self.value_end(index) } else { index };
-            if end > index && self.written(&(index..end)).contains(|c: char| c.is_numeric() || "$\\π".contains(c)) {
+            if end > index && is_mathematics(&self.text[self.span(&(index..end))]) {
                 values.push(index..end);
             }
             index = end.max(index + 1);
@@ -303,23 +335,26 @@ impl<'a> Sentence<'a> {
             return Some(Statement { span: self.span(&(start..self.value_end(start))), shape: Shape::Value });
         }
         let gives_reason = |index: usize| {
-            self.word(index).is_some_and(|word| word::among(word, "because since which as"))
+            let is = |index, list| self.word(index).is_some_and(|word| word::among(word, list));
+            is(index, "because since which as")
                 || (self.pieces[index - 1].pauses
-                    && self.word(start).is_some_and(|w| word::among(w, "yes no true false")))
+                    && (is(start, "yes no true false") || (index == start + 1 && is(index, "with who at"))))
         };
         if let Some(reason) = (start + 1..self.pieces.len()).find(|&index| gives_reason(index)) {
             self.pieces.truncate(reason);
         }
         let whole = start..self.pieces.len();
-        let words = || whole.clone().filter_map(|index| self.word(index));
-        let is_qualified = whole.len() > 1 && words().any(word::is_qualifier);
+        let is_qualified = |end: usize| {
+            (start..end).filter_map(|index| self.word(index)).any(word::is_qualifier)
+                || self.word(end - 1).is_some_and(word::is_bound)
+        };
         let mut values = self.values();
         if values.iter().any(|value| self.is_bold(value)) {
             values.retain(|value| self.is_bold(value));
         }
         let (pieces, shape) = match values.as_slice() {
-            [value] if !is_qualified => (value.clone(), Shape::Prose),
-            [] if !is_qualified && is_name(&words().collect::<Vec<_>>()) => (whole, Shape::Name),
+            [value] if !is_qualified(value.start) => (value.clone(), Shape::Prose),
+            [] if (whole.len() == 1 || !is_qualified(whole.end)) && self.is_name(whole.clone()) => (whole, Shape::Name),
             _ => (whole, Shape::Unclear),
         };
         Some(Statement { span: self.span(&pieces), shape })
@@ -327,11 +362,12 @@ impl<'a> Sentence<'a> {
 
     /// The likeliest answer in a sentence that marks none.
     pub fn guess(&self) -> Option<Range<usize>> {
-        let values = self.values();
+        let mut values = self.values();
         let before = |value: &Range<usize>, list: &str| {
             let previous = (0..value.start).rfind(|&index| !self.word(index).is_some_and(word::is_filler));
             previous.is_some_and(|index| word::among(self.word(index).unwrap_or("="), list))
         };
+        values.retain(|value| !before(value, "not isn't"));
         let is_result =
             |value: &&Range<usize>| self.written(value).contains('=') || before(value, "= is are be was were");
         // "after 3 days" and "the remaining 3 windows" set the scene.
@@ -343,15 +379,11 @@ impl<'a> Sentence<'a> {
             .or(values.last());
         value.map(|value| self.span(value))
     }
-}
 
-/// Whether words could be an answer by themselves, and not a remark on one ("the answer is obvious").
-fn is_name(words: &[&str]) -> bool {
-    const REMARKS: &str = "correct incorrect right wrong obvious clear unclear unknown simple easy reasonable valid \
-                           consistent plausible positive below above here follows as in what that this it given \
-                           found different same unique close wrongly too very likely integer number fraction";
-    let words: Vec<_> = words.iter().filter(|word| !word::among(word, "a an the")).collect();
-    let is_remark =
-        |word: &str| word::among(word, REMARKS) || (word.len() > 5 && word.ends_with("ed") && word != "undefined");
-    words.len() <= 3 && !words.iter().any(|word| is_remark(word))
+    /// Whether words could be an answer by themselves, and not a remark on one ("the answer is obvious").
+    fn is_name(&self, pieces: Range<usize>) -> bool {
+        let words: Vec<_> = pieces.map(|index| self.word(index).unwrap_or("")).collect();
+        words.iter().filter(|word| !word::among(word, "a an the")).count() <= 3
+            && !words.into_iter().any(word::is_remark)
+    }
 }

@@ -3,7 +3,7 @@
 use num_bigint::BigInt;
 
 use super::tree::{Form, Function, Number, Numeral};
-use super::{literal, unit, word};
+use super::{glyph, literal, unit, word};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Token {
@@ -30,6 +30,7 @@ pub enum Token {
     CloseMatrix,
     And,
     Or,
+    OutOf,
     Unknown(String),
 }
 
@@ -57,15 +58,8 @@ struct Lexer<'a> {
     brackets: usize,
 }
 
-const SUPERSCRIPTS: &str = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻ⁿ";
-const SUBSCRIPTS: &str = "₀₁₂₃₄₅₆₇₈₉";
-const VULGAR: &str = "½⅓⅔¼¾⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞";
-const VULGAR_VALUES: &str = "1/2 1/3 2/3 1/4 3/4 1/5 2/5 3/5 4/5 1/6 5/6 1/8 3/8 5/8 7/8";
-const GREEK: &str = "αβγδεθλμρστφωΔ";
-const GREEK_NAMES: &str = "alpha beta gamma delta epsilon theta lambda mu rho sigma tau phi omega Delta";
-
 pub fn tokens(text: &str, commas: Commas) -> Vec<Token> {
-    let spelled = (!text.is_ascii()).then(|| spell_out(text));
+    let spelled = (!text.is_ascii()).then(|| glyph::spell_out(text));
     let text = spelled.as_deref().unwrap_or(text);
     let mut lexer = Lexer { text, rest: text, commas, tokens: Vec::new(), braces: Vec::new(), brackets: 0 };
     while let Some(next) = lexer.rest.chars().next() {
@@ -75,30 +69,6 @@ pub fn tokens(text: &str, commas: Commas) -> Vec<Token> {
         lexer.tokens.pop();
     }
     lexer.tokens
-}
-
-/// Rewrites the Unicode characters that stand for several tokens, or for a digit, as LaTeX.
-fn spell_out(text: &str) -> String {
-    let index = |table: &str, wanted: char| table.chars().position(|entry| entry == wanted);
-    let mut spelled = String::new();
-    let mut characters = text.chars().peekable();
-    while let Some(next) = characters.next() {
-        if let Some((table, mark)) = [(SUPERSCRIPTS, '^'), (SUBSCRIPTS, '_')].iter().find(|t| t.0.contains(next)) {
-            let run = std::iter::once(next).chain(std::iter::from_fn(|| characters.next_if(|&c| table.contains(c))));
-            let plain: String = run.filter_map(|c| "0123456789-n".chars().nth(index(table, c)?)).collect();
-            spelled += &format!("{mark}{{{plain}}}");
-        } else if let Some(value) = index(VULGAR, next).and_then(|i| VULGAR_VALUES.split(' ').nth(i)) {
-            spelled += &format!("\\frac{}", value.replace('/', ""));
-        } else if let Some(name) = index(GREEK, next).and_then(|i| GREEK_NAMES.split(' ').nth(i)) {
-            spelled += &format!("\\{name}");
-            spelled.extend(characters.peek().is_some_and(char::is_ascii_alphabetic).then_some(' '));
-        } else if ('！'..='～').contains(&next) {
-            spelled.extend(char::from_u32(next as u32 - '！' as u32 + '!' as u32));
-        } else {
-            spelled.push(next);
-        }
-    }
-    spelled
 }
 
 impl<'a> Lexer<'a> {
@@ -226,9 +196,8 @@ impl<'a> Lexer<'a> {
         // Inside brackets `(2,500)` is a pair, unless the items are set apart by spaces: `(2,500, 3)`.
         let commas_group = self.commas == Commas::Group && (self.brackets == 0 || self.text.contains(", "));
         let (number, rest) = literal::number(self.rest, commas_group);
-        let written = &self.rest[..self.rest.len() - rest.len()];
-        self.tokens.push(number.map_or_else(|| Token::Unknown(written.into()), Token::Number));
-        self.rest = if written.is_empty() { &rest[1..] } else { rest };
+        self.tokens.push(Token::Number(number));
+        self.rest = rest;
     }
 
     fn caret(&mut self) {
@@ -261,7 +230,6 @@ impl<'a> Lexer<'a> {
     }
 
     fn letters(&mut self) {
-        let spaced = self.text[..self.text.len() - self.rest.len()].ends_with([' ', '{', '~']);
         let start = self.rest;
         self.take_while(is_letter);
         // Keep `a.m.` and `o'clock` whole.
@@ -274,22 +242,33 @@ impl<'a> Lexer<'a> {
         let letters = &start[..start.len() - self.rest.len()];
         let lower = letters.to_lowercase().replace('.', "").replace('’', "'");
         let after_number = matches!(self.tokens.last(), Some(Token::Number(_)));
+        let is_attached = self.text[..self.text.len() - start.len()].ends_with(|c: char| c.is_ascii_digit());
         let token = match lower.as_str() {
             "and" => Token::And,
             "or" => Token::Or,
+            "out" if after_number && self.eat(" of ") => Token::OutOf,
             "pi" => Token::Symbol('π'),
             "sqrt" => Token::Symbol('√'),
             "cbrt" => Token::Symbol('∛'),
             "inf" | "infty" | "infinity" | "oo" => Token::Symbol('∞'),
             "plus" => Token::Symbol('+'),
-            "minus" | "negative" if !self.rest.trim_start_matches(['}', '.']).is_empty() => Token::Symbol('-'),
+            "minus" => Token::Symbol('-'),
+            "divided" if self.eat(" by") => Token::Symbol('/'),
+            "multiplied" if self.eat(" by") => Token::Symbol('*'),
+            "over" if after_number && self.before_value() => Token::Symbol('/'),
+            "negative" if !self.rest.trim_start_matches(['}', '.']).is_empty() => Token::Symbol('-'),
             "equals" => Token::Symbol('='),
-            "times" | "x" if after_number && spaced && self.before_value() => Token::Symbol('*'),
+            "times" | "x" if after_number && !is_attached && self.before_value() => Token::Symbol('*'),
             "u" if letters == "U" && matches!(self.tokens.last(), Some(Token::Symbol(')' | ']'))) => Token::Symbol('∪'),
             "sec" if after_number && !self.rest.contains(|c: char| c.is_alphanumeric()) => Token::Word(lower),
             _ => match word::function(&lower) {
                 Some(function) => Token::Function(function),
-                None if word::is_word(letters) || letters.contains('.') || (spaced && self.is_unit(letters)) => {
+                // `2an` is a product, though `an` is a word.
+                None if (word::is_word(letters)
+                    && !(is_attached && letters.len() <= 3 && !word::is_suffix(&lower)))
+                    || letters.contains('.')
+                    || (!is_attached && self.is_unit(letters)) =>
+                {
                     Token::Word(lower)
                 }
                 None => return letters.chars().for_each(|letter| self.tokens.push(Token::Variable(letter.into()))),
@@ -301,10 +280,11 @@ impl<'a> Lexer<'a> {
     /// Whether letters that could be variables are a unit here: `5 \text{ N}`, or `5 m` with no more algebra.
     fn is_unit(&self, letters: &str) -> bool {
         if self.braces.contains(&Brace::Text) {
-            self.after_value() && !word::among(letters, "i e x")
+            (self.after_value() || matches!(self.tokens.last(), Some(Token::Word(word)) if unit::is_unit(word)))
+                && !word::among(letters, "i e x")
         } else {
             matches!(self.tokens[..], [Token::Number(_)] | [Token::Symbol('-'), Token::Number(_)])
-                && unit::is_unit_letter(letters)
+                && (unit::is_unit_letter(letters) || word::among(letters, "N J W V K"))
                 && !self.rest.contains(['+', '-', '=', '(', '\\'])
         }
     }
@@ -314,7 +294,7 @@ impl<'a> Lexer<'a> {
         if name.is_empty() {
             return self.escape();
         }
-        if let Some(symbol) = symbol_named(name) {
+        if let Some(symbol) = glyph::symbol_named(name) {
             return self.symbol(symbol);
         }
         let token = match name {
@@ -343,7 +323,7 @@ impl<'a> Lexer<'a> {
                 "R" => Token::Symbol('ℝ'),
                 other => Token::Unknown(other.into()),
             },
-            _ if word::among(name.trim_start_matches("var"), GREEK_NAMES) => {
+            _ if word::among(name.trim_start_matches("var"), glyph::GREEK_NAMES) => {
                 Token::Variable(name.trim_start_matches("var").into())
             }
             _ => word::function(name).map_or_else(|| Token::Unknown(name.into()), Token::Function),
@@ -351,19 +331,18 @@ impl<'a> Lexer<'a> {
         self.tokens.push(token);
     }
 
+    /// A backslash before a sign. One that is not listed, as in `\%`, leaves the sign to be read as usual.
     fn escape(&mut self) {
-        match self.rest.chars().next() {
-            Some(next @ ('{' | '}' | '$' | '\\' | ',' | ';' | ':' | '!' | ' ' | '(' | ')' | '[' | ']')) => {
-                self.rest = &self.rest[1..];
-                match next {
-                    '{' | '}' => self.set_brace(next == '{'),
-                    '$' => self.currency("dollar"),
-                    '\\' => {
-                        self.tokens.push(Token::NextRow);
-                        // The extra space of `\\[2pt]`.
-                        let _ = self.rest.starts_with('[') && self.skip_past("]");
-                    }
-                    _ => {}
+        let Some(next) = self.rest.chars().next().filter(|&next| "{}$\\,;:! ()[]".contains(next)) else { return };
+        self.rest = &self.rest[1..];
+        match next {
+            '{' | '}' => self.set_brace(next == '{'),
+            '$' => self.currency("dollar"),
+            '\\' => {
+                self.tokens.push(Token::NextRow);
+                // The extra space of `\\[2pt]`.
+                if self.rest.starts_with('[') {
+                    self.skip_past("]");
                 }
             }
             _ => {}
@@ -397,40 +376,4 @@ impl<'a> Lexer<'a> {
 
 fn is_letter(character: char) -> bool {
     character.is_alphabetic() && !matches!(character, 'π' | 'ℝ' | 'º')
-}
-
-fn symbol_named(command: &str) -> Option<char> {
-    Some(match command {
-        "pi" => 'π',
-        "infty" => '∞',
-        "sqrt" => '√',
-        "cdot" | "times" | "ast" => '*',
-        "div" => '/',
-        "pm" => '±',
-        "mp" => '∓',
-        "lt" => '<',
-        "gt" => '>',
-        "le" | "leq" | "leqslant" => '≤',
-        "ge" | "geq" | "geqslant" => '≥',
-        "ne" | "neq" => '≠',
-        "approx" => '≈',
-        "in" => '∈',
-        "cup" => '∪',
-        "cap" => '∩',
-        "setminus" | "backslash" => '∖',
-        "emptyset" | "varnothing" => '∅',
-        "degree" | "textdegree" | "circ" => '°',
-        "mid" | "vert" | "lvert" | "rvert" => '|',
-        "colon" => ':',
-        "lbrack" => '[',
-        "rbrack" => ']',
-        "langle" => '⟨',
-        "rangle" => '⟩',
-        "lfloor" => '⌊',
-        "rfloor" => '⌋',
-        "lceil" => '⌈',
-        "rceil" => '⌉',
-        "angle" => '∠',
-        _ => return None,
-    })
 }

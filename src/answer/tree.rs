@@ -52,8 +52,16 @@ pub struct Number {
 /// How a number was written, which tells `3:05` from a ratio and a rounded gold from an exact one.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Form {
-    Integer { digits: usize },
-    Decimal { places: usize },
+    Integer {
+        digits: usize,
+    },
+    Decimal {
+        places: usize,
+    },
+    /// Digits that trail off with no pattern, as in `3.14159...`.
+    Cut {
+        places: usize,
+    },
     Other,
 }
 
@@ -165,7 +173,9 @@ impl Node {
 
     pub fn over(self, divisor: Self) -> Self {
         match (self, divisor) {
-            (Self::Number(top), Self::Number(bottom)) if bottom.whole().is_some_and(|n| n > 0) => {
+            (Self::Number(top), Self::Number(bottom))
+                if bottom.whole().is_some_and(|n| n > 0) && !matches!(top.form, Form::Cut { .. }) =>
+            {
                 Self::Number(Number::exact(top.value / bottom.value))
             }
             (top, bottom) => top.times(bottom.raised(Self::integer(-1))),

@@ -144,6 +144,10 @@ impl Unit {
         self.measure.is_some()
     }
 
+    pub fn is_percent(&self) -> bool {
+        self.measure.as_ref().is_some_and(|measure| measure.dimension == Percent)
+    }
+
     pub fn convert(&self, target: &Self) -> Conversion {
         let singular = |noun: &String| noun.trim_end_matches(['s', 'e']).to_owned();
         let share_a_noun = self.nouns.iter().any(|a| target.nouns.iter().any(|b| singular(a) == singular(b)));

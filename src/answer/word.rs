@@ -22,6 +22,10 @@ pub fn cardinal(word: &str) -> Option<i64> {
     position(word, ONES).or_else(|| Some(20 + 10 * position(word, TENS)?))
 }
 
+pub fn is_number(word: &str) -> bool {
+    cardinal(word).is_some() || word == "half"
+}
+
 pub fn ordinal(word: &str) -> Option<i64> {
     Some(position(word, ORDINALS)? + 1)
 }
@@ -65,9 +69,26 @@ pub fn is_filler(word: &str) -> bool {
     )
 }
 
-/// Words that deny a value or turn it into a bound, so that the value alone would misreport the answer.
+/// Words that deny the value after them, bound it or work on it, so that the value alone is not the answer.
 pub fn is_qualifier(word: &str) -> bool {
-    among(word, "not never cannot isn't except than least most between almost nearly neither nor")
+    among(
+        word,
+        "not never cannot isn't except than least most between almost nearly neither nor twice double triple root \
+         reciprocal multiple divisible",
+    )
+}
+
+/// Words that make a bound of the value directly after them.
+pub fn is_bound(word: &str) -> bool {
+    among(word, "over under above below")
+}
+
+/// Words that, after "the answer is", comment on the answer without giving it.
+pub fn is_remark(word: &str) -> bool {
+    const REMARKS: &str = "correct incorrect right wrong obvious clear unclear unknown simple easy reasonable valid \
+                           consistent plausible positive negative below above here follows as in of what that this \
+                           it given found different same unique close too very likely integer number fraction answer";
+    among(word, REMARKS) || (word.len() > 5 && word.ends_with("ed") && word != "undefined")
 }
 
 /// Words after a value that belong to it.
@@ -75,16 +96,21 @@ pub fn continues_value(word: &str) -> bool {
     scale(word).is_some()
         || denominator(word).is_some()
         || unit::is_unit(word)
-        || among(word, "squared cubed factorial base am pm o'clock repeating")
+        || among(word, "squared cubed factorial base am pm o'clock repeating recurring grade graders")
+}
+
+/// Words that may follow a number with no space.
+pub fn is_suffix(word: &str) -> bool {
+    unit::is_unit(word) || among(word, "am pm st nd rd th")
 }
 
 /// Whether a run of letters outside `\text` is a word, and not a product of variables such as `xy` or `abc`.
 pub fn is_word(letters: &str) -> bool {
     let known = || {
         let lower = letters.to_lowercase();
-        unit::is_unit(&lower) || among(&lower, "am pm an as at be do he if is it no of on so to up we st nd rd th")
+        is_suffix(&lower) || among(&lower, "an as at be do he if is it no of on so to up we rs")
     };
-    let has_vowel = letters.bytes().any(|letter| b"aeiou".contains(&letter));
+    let has_vowel = letters.bytes().any(|letter| b"aeiou".contains(&letter.to_ascii_lowercase()));
     match letters.len() {
         1 => false,
         // Capitals name a segment or an ordering, whose letters do not commute.

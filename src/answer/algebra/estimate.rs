@@ -117,6 +117,7 @@ pub fn apply(function: &Function, x: f64) -> f64 {
         Function::Arcsin => x.asin(),
         Function::Arccos => x.acos(),
         Function::Arctan => x.atan(),
+        Function::Abs => x.abs(),
         // Any function will do for an unknown one, as long as it depends on the name and has no symmetry.
         Function::Named(name) => (x / 3.0).exp() + name.bytes().map(f64::from).sum::<f64>().sqrt(),
         _ => f64::NAN,

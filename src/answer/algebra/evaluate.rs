@@ -7,12 +7,13 @@ use num_rational::BigRational;
 use num_traits::{FromPrimitive, One, ToPrimitive};
 
 use super::{Algebra, Atom, Value, estimate, fraction};
-use crate::answer::tree::{Function, Node};
+use crate::answer::tree::{Form, Function, Node, Number};
 
 impl Algebra {
     pub fn evaluate(&mut self, node: &Node) -> Option<Value> {
         self.spend(1)?;
         match node {
+            Node::Number(Number { form: Form::Cut { .. }, .. }) => None,
             Node::Number(number) => Some(number.value.clone().into()),
             Node::Numeral(numeral) => Some(BigRational::from(numeral.value.clone()).into()),
             Node::Pi => self.atom(Atom::Pi, BigRational::one()),
@@ -101,12 +102,23 @@ impl Algebra {
         self.equal(&back, x)?.then_some(angle)
     }
 
+    /// √(x·x̄). Variables are taken as real.
     fn absolute(&mut self, x: &Value) -> Option<Value> {
-        if self.has_variable(&x.top) || self.has_variable(&x.bottom) {
-            let square = self.multiply(x, x)?;
-            return self.rational_power(&square, &fraction(1, 2));
+        if let Some(sign) = self.sign(x) {
+            return Some(if sign.is_lt() { x.clone().negated() } else { x.clone() });
         }
-        Some(if self.sign(x)?.is_lt() { x.clone().negated() } else { x.clone() })
+        let i = self.imaginary_unit()?.top.pop_first()?.0.pop_first()?.0;
+        let mut conjugate = x.clone();
+        for (monomial, coefficient) in conjugate.top.iter_mut().chain(&mut conjugate.bottom) {
+            if !monomial.iter().all(|(&atom, exponent)| self.is_plain(atom, exponent)) {
+                return self.atom(Atom::Call(Function::Abs, vec![x.clone()]), BigRational::one());
+            }
+            if monomial.contains_key(&i) {
+                *coefficient = -&*coefficient;
+            }
+        }
+        let square = self.multiply(x, &conjugate)?;
+        self.rational_power(&square, &fraction(1, 2))
     }
 
     fn floor(&mut self, x: &Value) -> Option<Value> {

@@ -4,6 +4,7 @@ use super::Parser;
 use crate::answer::token::Token;
 use crate::answer::tree::{Function, Node, Number};
 use crate::answer::unit::Unit;
+use crate::answer::word;
 
 impl Parser<'_> {
     pub(super) fn sum(&mut self) -> Option<Node> {
@@ -23,11 +24,14 @@ impl Parser<'_> {
         let minus = self.sign() == Some(true);
         currency = currency.or_else(|| self.currency());
         let mut product = self.power()?;
+        if let Some(scale) = currency.and_then(|_| self.attempt(Self::money_scale)) {
+            product = product.times(Node::integer(scale));
+        }
         let mut measured = 0;
         loop {
             if self.eat('*') {
                 product = product.times(self.signed_power()?);
-            } else if self.eat('/') {
+            } else if !self.starts_rate() && self.eat('/') {
                 product = product.over(self.signed_power()?);
             } else if self.starts_factor() {
                 product = product.times(self.power()?);
@@ -45,6 +49,22 @@ impl Parser<'_> {
         let [Token::Currency(name), rest @ ..] = self.rest else { return None };
         self.rest = rest;
         Some(name)
+    }
+
+    /// The `k` of `$18k`.
+    fn money_scale(&mut self) -> Option<i64> {
+        let (Token::Variable(letter) | Token::Word(letter)) = self.next()? else { return None };
+        match letter.as_str() {
+            "k" | "K" => Some(1_000),
+            "m" | "M" => Some(1_000_000),
+            "B" => Some(1_000_000_000),
+            _ => None,
+        }
+    }
+
+    /// The `/hour` of `$18/hour`.
+    pub(super) fn starts_rate(&self) -> bool {
+        matches!(self.rest, [Token::Symbol('/'), Token::Word(word), ..] if !word::is_number(word))
     }
 
     /// Whether an operand follows with no operator before it. A number may not: `2 3` is no product.
@@ -173,7 +193,7 @@ impl Parser<'_> {
     }
 
     fn group(&mut self) -> Option<Node> {
-        // An empty group, as in `90{}^\circ`.
+        // As in `90{}^\circ`.
         if self.eat('}') {
             return Some(Node::integer(1));
         }

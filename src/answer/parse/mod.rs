@@ -26,20 +26,18 @@ struct Parser<'a> {
 }
 
 pub fn parse(tokens: &[Token]) -> Option<Node> {
-    whole(tokens).or_else(|| choice(tokens)).or_else(|| whole(after_lead_in(tokens)?))
+    choice(tokens).or_else(|| whole(tokens)).or_else(|| whole(after_lead_in(tokens)?))
 }
 
 fn whole(tokens: &[Token]) -> Option<Node> {
     let mut parser = Parser { rest: tokens, depth: 0, operands: 0, signs_seen: 0, minus_mask: 0, in_bars: false };
-    choice(tokens)
-        .filter(|_| tokens[0] == Token::Symbol('('))
-        .or_else(|| parser.list().filter(|_| parser.rest.is_empty()))
+    parser.list().filter(|_| parser.rest.is_empty())
 }
 
 /// `B)`, `(B) 12` or `B: 12`.
 fn choice(tokens: &[Token]) -> Option<Node> {
     let ([Token::Symbol('('), Token::Variable(letter), Token::Symbol(')'), rest @ ..]
-    | [Token::Variable(letter), Token::Symbol(')'), rest @ ..]) = tokens
+    | [Token::Variable(letter), Token::Symbol(')' | ':'), rest @ ..]) = tokens
     else {
         return None;
     };
@@ -52,15 +50,20 @@ fn choice(tokens: &[Token]) -> Option<Node> {
     }
 }
 
-/// What follows `total cost =`, `the area is` or `Speed:`, provided that no other candidate goes before it.
+/// What follows `total cost =`, `the area is`, `Speed:` or `she has`, provided that no other candidate goes before it.
 fn after_lead_in(tokens: &[Token]) -> Option<&[Token]> {
     let leads_in = |index: usize| match &tokens[index] {
         Token::Word(word) => word::among(word, "is are"),
         Token::Symbol(':') => index > 0 && matches!(tokens[index - 1], Token::Word(_)),
         token => *token == Token::Symbol('='),
     };
-    let index = (0..tokens.len()).rfind(|&index| leads_in(index))?;
-    let offers_more = tokens[..index].iter().any(|token| match token {
+    let last_of_opening_words = || {
+        let is_plain =
+            |token: &&Token| matches!(token, Token::Word(word) if !word::is_bound(word) && !word::is_number(word));
+        tokens.iter().take_while(is_plain).count().checked_sub(1)
+    };
+    let index = (0..tokens.len()).rfind(|&index| leads_in(index)).or_else(last_of_opening_words)?;
+    let offers_more = tokens[..=index].iter().any(|token| match token {
         Token::Word(word) => word::is_qualifier(word),
         _ => {
             matches!(token, Token::And | Token::Or | Token::NextRow | Token::Symbol(',' | ';' | '<' | '>' | '≤' | '≥'))
@@ -238,7 +241,12 @@ impl<'a> Parser<'a> {
     }
 
     fn ratio(&mut self) -> Option<Node> {
-        let mut parts = vec![self.sum()?];
+        let first = self.sum()?;
+        // "3 out of 4" answers both "how many?" and "what share?".
+        if first.whole().is_some() && self.take(&Token::OutOf) {
+            return Some(Node::Restated(vec![first.clone(), first.over(self.sum()?)]));
+        }
+        let mut parts = vec![first];
         while self.eat(':') {
             parts.push(self.sum()?);
         }

@@ -2,7 +2,7 @@
 
 use super::Parser;
 use crate::answer::token::Token;
-use crate::answer::tree::{Form, Node};
+use crate::answer::tree::{Form, Node, Number};
 use crate::answer::unit::{Conversion, Unit};
 use crate::answer::{literal, word};
 
@@ -42,9 +42,13 @@ impl Parser<'_> {
             return Some(if base == 10 { amount } else { Node::Numeral(numeral) });
         }
         if let Some(denominator) = self.attempt(Self::denominator) {
-            return Some(amount.over(Node::integer(denominator)));
-        }
-        if matches!(&amount, Node::Number(number) if number.value.is_integer())
+            amount = amount.over(Node::integer(denominator));
+            // "half a million", "half an hour"
+            if matches!(self.rest, [Token::Variable(a) | Token::Word(a), Token::Word(_), ..] if word::among(a, "a an"))
+            {
+                self.next();
+            }
+        } else if matches!(&amount, Node::Number(number) if number.value.is_integer())
             && let Some(part) = self.attempt(Self::proper_fraction).or_else(|| self.attempt(Self::and_a_half))
         {
             amount = Node::Sum(vec![amount, part]);
@@ -68,7 +72,13 @@ impl Parser<'_> {
             });
             group = group.checked_add(more.unwrap_or(0))?;
         }
-        total.checked_add(group).map(Node::integer)
+        let whole = total.checked_add(group)?;
+        let places = self.attempt(|parser| {
+            parser.eat_word("point").then_some(())?;
+            let digits = std::iter::from_fn(|| parser.word(|word| word::cardinal(word).filter(|&digit| digit < 10)));
+            Some(digits.map(|digit| digit.to_string()).collect::<String>()).filter(|places| !places.is_empty())
+        });
+        Some(Node::Number(Number::exact(literal::decimal(&whole.to_string(), &places.unwrap_or_default()))))
     }
 
     fn below_hundred(&mut self) -> Option<i64> {
@@ -149,10 +159,22 @@ impl Parser<'_> {
                 {
                     (word.as_str(), rest)
                 }
+                [_, rest @ ..] if self.starts_rate() => ("per", rest),
                 _ if words.is_empty() => break,
-                [Token::Symbol('/'), rest @ ..] if matches!(rest, [Token::Word(_) | Token::Variable(_), ..]) => {
-                    ("per", rest)
+                [Token::Symbol('-'), Token::Word(word), rest @ ..] => (word.as_str(), rest),
+                // In `m s^{-1}` the last unit divides.
+                [
+                    Token::Symbol('^'),
+                    Token::Symbol('{'),
+                    Token::Symbol('-'),
+                    Token::Number(power),
+                    Token::Symbol('}'),
+                    rest @ ..,
+                ] => {
+                    words.insert(words.len() - 1, "per".into());
+                    (if power.whole() == Some(2) { "squared" } else { "unit" }, rest)
                 }
+                [Token::Symbol('/'), rest @ ..] if matches!(rest, [Token::Variable(_), ..]) => ("per", rest),
                 [Token::Variable(letter), rest @ ..] if words.last().is_some_and(|last| last == "per") => {
                     (&**letter, rest)
                 }

@@ -1,19 +1,13 @@
 //! Whether a given answer is the gold one. `Some(true)` and `Some(false)` are settled; `None` is not.
 
-use num_bigint::BigInt;
-use num_rational::BigRational;
-use num_traits::Signed;
+mod number;
 
-use super::algebra::Algebra;
+use self::number::with_unit_letter;
+use super::algebra::{Algebra, Value};
 use super::parse::parse;
 use super::token::{Commas, tokens};
-use super::tree::{Form, Function, Joiner, Node, Number, Numeral, Sign};
-use super::unit::{self, Conversion, Unit};
-use super::{MAX_ANSWER_BYTES, literal, region, word};
-
-/// A gold with this many decimals is a rounded value.
-const ROUNDED_PLACES: usize = 5;
-const HALF_DAY: u32 = 12 * 3600;
+use super::tree::{Function, Joiner, Node, Sign};
+use super::{MAX_ANSWER_BYTES, region, word};
 
 pub struct Comparison {
     pub same: Option<bool>,
@@ -125,41 +119,7 @@ impl Judge {
         Some(false)
     }
 
-    fn values(&mut self, gold: &Node, given: &Node) -> Option<bool> {
-        self.apply(if gold.is_constant() && given.is_constant() { "exact number" } else { "expression" });
-        let exact = match (gold, given) {
-            (Node::Number(a), Node::Number(b)) => Some(a.value == b.value),
-            _ => {
-                let (a, b) = (self.algebra.evaluate(gold)?, self.algebra.evaluate(given)?);
-                self.algebra.equal(&a, &b)
-            }
-        };
-        match gold {
-            Node::Number(Number { value, form: Form::Decimal { places } })
-                if *places >= ROUNDED_PLACES && exact != Some(true) =>
-            {
-                self.rounds_to(value, *places, given).inspect(|same| self.rounded |= same)
-            }
-            _ => exact,
-        }
-    }
-
-    /// Halves round away from zero.
-    fn rounds_to(&mut self, gold: &BigRational, places: usize, given: &Node) -> Option<bool> {
-        let value = self.algebra.evaluate(given)?;
-        if !given.is_constant() {
-            return Some(false);
-        }
-        let half = BigRational::new(1.into(), literal::power_of_ten(places) * 2);
-        let low = self.algebra.order(&value, &(gold - &half).into());
-        let high = self.algebra.order(&value, &(gold + &half).into());
-        all([
-            low.map(|order| order.is_gt() || (order.is_eq() && gold.is_positive())),
-            high.map(|order| order.is_lt() || (order.is_eq() && gold.is_negative())),
-        ])
-    }
-
-    fn in_order<'a>(&mut self, gold: &[&'a Node], given: &[&'a Node]) -> Option<bool> {
+    fn in_order(&mut self, gold: &[&Node], given: &[&Node]) -> Option<bool> {
         match gold.len() == given.len() {
             true => all(gold.iter().zip(given).map(|(gold, given)| self.same(gold, given))),
             false => Some(false),
@@ -178,9 +138,11 @@ impl Judge {
             return if is_interval(gold) || is_interval(given) { doubtful(result) } else { result };
         }
         self.apply("unordered list");
-        // "120 minutes or 2 hours" is one answer twice.
+        // "120 minutes or 2 hours" and "1/3 or 0.33" are one answer twice.
         if let (1, Node::List(Joiner::Or, forms)) = (items(gold).len(), given)
-            && forms.iter().all(|form| self.same(&forms[0], form) == Some(true))
+            && forms
+                .iter()
+                .all(|form| self.same(&forms[0], form) == Some(true) || self.rounds(&forms[0], form) == Some(true))
         {
             return any(forms.iter().map(|form| self.same(&items(gold)[0], form)));
         }
@@ -258,7 +220,7 @@ impl Judge {
         Some(a_or_equal == b_or_equal && self.algebra.proportional(&a, &b, true)?)
     }
 
-    fn difference(&mut self, left: &Node, right: &Node) -> Option<super::algebra::Value> {
+    fn difference(&mut self, left: &Node, right: &Node) -> Option<Value> {
         let (left, right) = (self.algebra.evaluate(left)?, self.algebra.evaluate(right)?);
         self.algebra.subtract(&left, &right)
     }
@@ -298,75 +260,6 @@ impl Judge {
             _ => None,
         }
     }
-
-    /// A time without a.m. or p.m. matches either, unless its hour is past 12.
-    fn times(&mut self, gold: &Node, given: &Node) -> Option<bool> {
-        Some(match (gold, given) {
-            (&Node::Clock(clock), other) | (other, &Node::Clock(clock)) => match time_of_day(other) {
-                Some(time) if (3600..HALF_DAY + 3600).contains(&time) => time % HALF_DAY == clock % HALF_DAY,
-                time => time == Some(clock),
-            },
-            _ => time_of_day(gold) == time_of_day(given),
-        })
-    }
-
-    fn ratios(&mut self, gold: &Node, given: &Node) -> Option<bool> {
-        match (gold, given) {
-            // 2:30 is not 1:15.
-            _ if time_of_day(gold).is_some() && time_of_day(given).is_some() => self.apply("time").times(gold, given),
-            (Node::Ratio(a), Node::Ratio(b)) if a.len() == b.len() => {
-                let cross = |own: &Node, last: &[Node]| own.clone().times(last[last.len() - 1].clone());
-                self.apply("ratio");
-                all(a.iter().zip(b).map(|(x, y)| self.values(&cross(x, b), &cross(y, a))))
-            }
-            (Node::Ratio(parts), other) | (other, Node::Ratio(parts)) => match (parts.as_slice(), other) {
-                (_, Node::Ratio(_)) | ([_, _, _, ..], _) => self.apply("ratio").differ(),
-                ([top, bottom], _) => self.apply("ratio").values(&top.clone().over(bottom.clone()), other),
-                _ => None,
-            },
-            _ => None,
-        }
-    }
-
-    fn quantities(&mut self, gold: &Node, given: &Node) -> Option<bool> {
-        let measured = |node: &Node, other: &Node| match other {
-            Node::Quantity(_, unit) if unit.is_measure() => with_unit_letter(node),
-            _ => None,
-        };
-        let (gold_measured, given_measured) = (measured(gold, given), measured(given, gold));
-        let scaled = |value: &Node, factor: Node| value.clone().times(factor);
-        match (gold_measured.as_ref().unwrap_or(gold), given_measured.as_ref().unwrap_or(given)) {
-            (Node::Quantity(a, gold_unit), Node::Quantity(b, unit)) => match unit.convert(gold_unit) {
-                Conversion::Factor(factor) if factor == Node::integer(1) => self.same(a, b),
-                Conversion::Factor(factor) => self.same(a, &scaled(b, factor)),
-                Conversion::Unknown => doubtful(self.same(a, b)),
-                Conversion::Conflict => self.differ(),
-            },
-            (Node::Quantity(value, unit), bare) => self.unitless(value, unit, |judge, value| judge.same(value, bare)),
-            (bare, Node::Quantity(value, unit)) => self.unitless(value, unit, |judge, value| judge.same(bare, value)),
-            _ => None,
-        }
-    }
-
-    fn unitless(&mut self, value: &Node, unit: &Unit, same: impl Fn(&mut Self, &Node) -> Option<bool>) -> Option<bool> {
-        let readings = unit.unitless();
-        let other = readings.other.map(|(factor, counts)| (value.clone().times(factor), counts));
-        let readings = [(value.clone(), readings.written_counts)].into_iter().chain(other);
-        any(readings.map(|(value, counts)| if counts { same(self, &value) } else { doubtful(same(self, &value)) }))
-    }
-
-    /// A problem that asks for a base wants those digits, with or without the subscript.
-    fn numerals(&mut self, gold: &Node, given: &Node) -> Option<bool> {
-        let shows = |numeral: &Numeral, other: &Node| {
-            let digits = numeral.value.to_str_radix(numeral.base).parse::<BigInt>().map(BigRational::from);
-            matches!((digits, other), (Ok(digits), Node::Number(number)) if digits == number.value)
-        };
-        match (gold, given) {
-            (Node::Numeral(numeral), other) => Some(shows(numeral, other)),
-            (other, Node::Numeral(numeral)) if shows(numeral, other) => Some(true),
-            _ => doubtful(self.values(gold, given)),
-        }
-    }
 }
 
 /// Whether this is a letter that may name an option.
@@ -394,32 +287,4 @@ fn cells(node: &Node) -> Option<Vec<&Node>> {
         }
         _ => None,
     }
-}
-
-/// Seconds since midnight, for `16:30`, `4:51:06` or a bare hour.
-fn time_of_day(node: &Node) -> Option<u32> {
-    let parts = match node {
-        Node::Ratio(parts) if parts.len() <= 3 => parts,
-        Node::Quantity(hour, _) => std::slice::from_ref(&**hour),
-        hour => std::slice::from_ref(hour),
-    };
-    let hours = parts[0].whole().filter(|&hour| hour <= 24)?;
-    parts[1..].iter().zip([60, 1]).try_fold(hours * 3600, |seconds, (part, size)| {
-        let two_digits = matches!(part, Node::Number(Number { form: Form::Integer { digits: 2 }, .. }));
-        Some(seconds + size * part.whole().filter(|&count| two_digits && count < 60)?)
-    })
-}
-
-/// Reads `18m` as 18 metres.
-fn with_unit_letter(node: &Node) -> Option<Node> {
-    let Node::Product(factors) = node else { return None };
-    let [value @ Node::Number(_), last] = factors.as_slice() else { return None };
-    let (letter, power) = match last {
-        Node::Power(base, exponent) if exponent.whole() == Some(2) => (&**base, Some("squared")),
-        Node::Power(base, exponent) if exponent.whole() == Some(3) => (&**base, Some("cubed")),
-        letter => (letter, None),
-    };
-    let Node::Variable(letter) = letter else { return None };
-    let unit = unit::is_unit_letter(letter).then(|| Unit::read([&*letter.to_lowercase()].into_iter().chain(power)))?;
-    Some(Node::Quantity(Box::new(value.clone()), Box::new(unit)))
 }
