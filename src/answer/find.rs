@@ -47,7 +47,8 @@ pub fn find(response: &str, reading: Reading) -> Option<Found> {
 fn own_part(response: &str) -> &str {
     static NEW_QUESTION: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r"\n[ #*\[]*(?:(?:New |Next )?(?:Question|Problem|Exercise|Q|User|Human|Instruction) ?[0-9]*(?:\**:|\]|\.|\** *\r?\n))",
+            r"\n[ #*\[]*(?:(?:New |Next )?(?:Question|Problem|Exercise|Q|User|Human|Instruction)",
+            r" ?[0-9]*(?:\**:|\]|\.|\** *\r?\n))",
             r"| Question:|<\|(?:im_start|im_end|endoftext|eot_id)\|>|</s>|\? *\r?\n"
         ))
     });
@@ -109,9 +110,10 @@ fn box_contents(text: &str, marker: &Range<usize>) -> Option<(Range<usize>, usiz
 /// The box at the last marker, with any that are listed beside it: they are one answer.
 fn boxes(text: &str, markers: &[Range<usize>]) -> Option<Found> {
     static SEPARATES: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?i-u)[.?!]\$*\s|\b(?:wait|but|not|no|so|thus|therefore|hence|actually|answer|mean|rather|which|approx)\b",
-        )
+        pattern(concat!(
+            r"(?i-u)[.?!]\$*\s",
+            r"|\b(?:wait|but|not|no|so|thus|therefore|hence|actually|answer|mean|rather|which|approx)\b"
+        ))
     });
     static JOINS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -195,9 +197,10 @@ fn after_answer(text: &str, marker: Range<usize>) -> Option<Found> {
         pattern(r#"(?i-u)(?:^|[\n.,:!{]|\bso|\bthus)[ #*_"-]*(?:(?:the|my|our) )?\**(?:(?:final|correct)[ _])?$"#)
     });
     static SUPPOSES: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?i-u)\b(?:if|whether|suppose|assume|assuming|unless|when|doubt|(?:not|don't) think|not sure|check|verify|ensure)(?: that)? (?:[a-z]+ ){1,2}$",
-        )
+        pattern(concat!(
+            r"(?i-u)\b(?:if|whether|suppose|assume|assuming|unless|when|doubt|(?:not|don't) think|not sure",
+            r"|check|verify|ensure)(?: that)? (?:[a-z]+ ){1,2}$"
+        ))
     });
     let (before, after) =
         (&text[text.ceil_char_boundary(marker.start.saturating_sub(48))..marker.start], &text[marker.end..]);

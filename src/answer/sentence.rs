@@ -114,7 +114,10 @@ fn is_pictogram(symbol: char) -> bool {
 
 fn classify(text: &str) -> Option<Kind> {
     let mut found = tokens(text, Commas::Group);
-    let is_punctuation = |token: &Token| matches!(token, Token::Symbol(symbol) if "()[]:,;!?#_-'’".contains(*symbol) || is_pictogram(*symbol));
+    let is_punctuation = |token: &Token| match token {
+        Token::Symbol(symbol) => "()[]:,;!?#_-'’".contains(*symbol) || is_pictogram(*symbol),
+        _ => false,
+    };
     let is_operator = |token: &Token| matches!(token, Token::Symbol(symbol) if "+-*/^=≈<>≤≥≠±∪∩∈:|".contains(*symbol));
     if text == "*" || (!found.is_empty() && found.iter().all(is_operator)) {
         return Some(Kind::Operator);

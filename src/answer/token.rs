@@ -243,6 +243,10 @@ impl<'a> Lexer<'a> {
         let lower = letters.to_lowercase().replace('.', "").replace('’', "'");
         let after_number = matches!(self.tokens.last(), Some(Token::Number(_)));
         let is_attached = self.text[..self.text.len() - start.len()].ends_with(|c: char| c.is_ascii_digit());
+        // `2an` is a product, though `an` is a word.
+        let is_product = is_attached && letters.len() <= 3 && !word::is_suffix(&lower);
+        let is_word =
+            (word::is_word(letters) && !is_product) || letters.contains('.') || (!is_attached && self.is_unit(letters));
         let token = match lower.as_str() {
             "and" => Token::And,
             "or" => Token::Or,
@@ -263,14 +267,7 @@ impl<'a> Lexer<'a> {
             "sec" if after_number && !self.rest.contains(|c: char| c.is_alphanumeric()) => Token::Word(lower),
             _ => match word::function(&lower) {
                 Some(function) => Token::Function(function),
-                // `2an` is a product, though `an` is a word.
-                None if (word::is_word(letters)
-                    && !(is_attached && letters.len() <= 3 && !word::is_suffix(&lower)))
-                    || letters.contains('.')
-                    || (!is_attached && self.is_unit(letters)) =>
-                {
-                    Token::Word(lower)
-                }
+                None if is_word => Token::Word(lower),
                 None => return letters.chars().for_each(|letter| self.tokens.push(Token::Variable(letter.into()))),
             },
         };

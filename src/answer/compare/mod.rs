@@ -128,7 +128,10 @@ impl Judge {
 
     fn collections(&mut self, gold: &Node, given: &Node) -> Option<bool> {
         let is_ordered = |node: &Node| cells(node).is_some() || has_several_names(node);
-        let is_plain_list = |node: &Node| matches!(node, Node::List(Joiner::And, items) if items.iter().all(|item| cells(item).is_none()));
+        let is_plain_list = |node: &Node| match node {
+            Node::List(Joiner::And, items) => items.iter().all(|item| cells(item).is_none()),
+            _ => false,
+        };
         let both_named = has_several_names(gold) && has_several_names(given);
         if !both_named && ((is_ordered(gold) && is_plain_list(given)) || (is_plain_list(gold) && is_ordered(given))) {
             let parts = |node| cells(node).unwrap_or_else(|| items(node).iter().collect());

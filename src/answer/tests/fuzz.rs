@@ -8,12 +8,12 @@ use super::cases;
 use crate::answer::{Reading, grade};
 use crate::domain::Outcome;
 
-const DEFAULT_ROUNDS: u64 = 10_000;
+const DEFAULT_ROUNDS: u64 = 25_000;
 
-const FRAGMENTS: &str = r"{ } ( ) [ ] \{ \} | $ $$ \( \) \[ \] \\ & ^ _ ! , . ... : = < ≥ ≈ + - * ** / % ° ± \mp 0 1 9 999
-    1e999 0.\overline{3} ^{99} ^{-1} ^{1/7} x i e π ∞ ½ ² ₂ √ é 答 \sqrt \sqrt[ \frac \binom \sin \tan \log_ \ln \arcsin
-    \lfloor \rfloor \cup \in \text{ \boxed{ \begin{pmatrix} \end{pmatrix} or and million squared per hours half base
-    pm #### A: Answer: <answer> </answer> Question: (x+y+1)";
+const FRAGMENTS: &str = r"{ } ( ) [ ] \{ \} | $ $$ \( \) \[ \] \\ & ^ _ ! , . ... : = < ≥ ≈ + - * ** / % ° ± \mp
+    0 1 9 999 1e999 0.\overline{3} ^{99} ^{-1} ^{1/7} x i e π ∞ ½ ² ₂ √ é 答 \sqrt \sqrt[ \frac \binom
+    \sin \tan \log_ \ln \arcsin \lfloor \rfloor \cup \in \text{ \boxed{ \begin{pmatrix} \end{pmatrix}
+    or and million squared per hours half base pm #### A: Answer: <answer> </answer> Question: (x+y+1)";
 
 fn mutate(text: &str, donor: &str, rng: &mut Rng) -> String {
     let mut text = text.to_owned();
