@@ -1,0 +1,62 @@
+//! Gold answers as data sets write them: a number, a text, or the end of a worked solution.
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use super::row::Row;
+use super::{Notes, pattern, value};
+use crate::answer::{Reading, extract, marks_answer};
+
+/// Takes the column `name` as text. A text is left as written, and a number keeps its digits.
+pub fn take(row: &mut Row, name: &str, notes: &mut Notes) -> Result<Option<String>> {
+    let digits = row.written_digits(name).cloned();
+    let decimal_comma = row.decimal_comma;
+    let gold = row.optional(name, |value| match value {
+        Value::Number(number) => Ok(plain_number(&digits.unwrap_or_else(|| number.to_string()))),
+        Value::Bool(truth) => Ok(truth.to_string()),
+        Value::Array(_) => Ok(value::list(value, value::text)?.join(", ")),
+        Value::String(text) if decimal_comma => with_decimal_point(text, notes),
+        other => value::text(other),
+    })?;
+    Ok(gold.filter(|gold| !gold.trim().is_empty()))
+}
+
+fn with_decimal_point(text: String, notes: &mut Notes) -> Result<String> {
+    if pattern!(r"^-?[1-9][0-9]{0,2},[0-9]{3}$").is_match(&text) {
+        let (whole, decimal) = (text.replace(',', ""), text.replace(',', "."));
+        bail!("in a file with semicolons {text} could mean {whole} or {decimal}: write one of those");
+    }
+    if !pattern!(r"^-?[0-9]+,[0-9]+$").is_match(&text) {
+        return Ok(text);
+    }
+    notes.add("Read the comma in # gold answer(s) as a decimal mark, because the file has semicolons.", 1);
+    Ok(text.replace(',', "."))
+}
+
+/// The gold and the worked solution that an answer column holds. GSM8K's holds both.
+pub fn in_answer(text: String) -> (Option<String>, Option<String>) {
+    if !marks_answer(&text) {
+        let placeholder = ["n/a", "#n/a", "nan", "null"].iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
+        return ((!placeholder).then(|| plain_number(&text)), None);
+    }
+    let gold = in_solution(&text);
+    let words = |text: &str| text.split_whitespace().count();
+    // More than "The final answer is" around it makes it a solution.
+    let worked = text.trim().contains('\n') || words(&text) > gold.as_deref().map_or(0, words) + 4;
+    (gold, worked.then_some(text))
+}
+
+/// Only a stated answer becomes a gold, never a guess.
+pub fn in_solution(text: &str) -> Option<String> {
+    extract(text, Reading::Stated).map(|answer| plain_number(&answer.text)).filter(|gold| !gold.is_empty())
+}
+
+/// `18.0` as `18` and `1,000` as `1000`. Anything else is only trimmed.
+fn plain_number(text: &str) -> String {
+    let text = text.trim();
+    if !pattern!(r"^-?(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?$").is_match(text) {
+        return text.to_owned();
+    }
+    let whole = text.split_once('.').filter(|(_, decimals)| decimals.bytes().all(|digit| digit == b'0'));
+    whole.map_or(text, |(whole, _)| whole).replace(',', "")
+}
