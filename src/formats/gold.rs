@@ -14,7 +14,10 @@ pub fn take(row: &mut Row, name: &str, notes: &mut Notes) -> Result<Option<Strin
     let gold = row.optional(name, |value| match value {
         Value::Number(number) => Ok(plain_number(&digits.unwrap_or_else(|| number.to_string()))),
         Value::Bool(truth) => Ok(truth.to_string()),
-        Value::Array(_) => Ok(value::list(value, value::text)?.join(", ")),
+        Value::Array(ref parts) => {
+            notes.add("Read # list(s) of gold answers as one answer with several parts.", usize::from(parts.len() > 1));
+            Ok(value::list(value, value::text)?.join(", "))
+        }
         Value::String(text) if decimal_comma => with_decimal_point(text, notes),
         other => value::text(other),
     })?;
@@ -26,11 +29,15 @@ fn with_decimal_point(text: String, notes: &mut Notes) -> Result<String> {
         let (whole, decimal) = (text.replace(',', ""), text.replace(',', "."));
         bail!("in a file with semicolons {text} could mean {whole} or {decimal}: write one of those");
     }
-    if !pattern!(r"^-?[0-9]+,[0-9]+$").is_match(&text) {
+    if pattern!(r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$").is_match(&text) {
+        let note = "Read the point in # gold answer(s) like 1.240 as a decimal mark. If it marks thousands, remove it.";
+        notes.add(note, 1);
+    }
+    if !pattern!(r"^-?(?:[0-9]+|[1-9][0-9]{0,2}(?:[.\s][0-9]{3})+),[0-9]+$").is_match(&text) {
         return Ok(text);
     }
     notes.add("Read the comma in # gold answer(s) as a decimal mark, because the file has semicolons.", 1);
-    Ok(text.replace(',', "."))
+    Ok(text.replace(|c: char| c == '.' || c.is_whitespace(), "").replace(',', "."))
 }
 
 /// The gold and the worked solution that an answer column holds. GSM8K's holds both.
@@ -51,12 +58,13 @@ pub fn in_solution(text: &str) -> Option<String> {
     extract(text, Reading::Stated).map(|answer| plain_number(&answer.text)).filter(|gold| !gold.is_empty())
 }
 
-/// `18.0` as `18` and `1,000` as `1000`. Anything else is only trimmed.
+/// `18.0` as `18`, and `1,000` as `1000`. Anything but a number is only trimmed.
 fn plain_number(text: &str) -> String {
     let text = text.trim();
-    if !pattern!(r"^-?(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?$").is_match(text) {
+    // A spreadsheet groups digits with a no-break space. A plain one may part two numbers.
+    if !pattern!(r"^[-−]?(?:[1-9][0-9]{0,2}(?:[,\u{a0}\u{202f}][0-9]{3})+|[0-9]+)(?:\.[0-9]+)?$").is_match(text) {
         return text.to_owned();
     }
     let whole = text.split_once('.').filter(|(_, decimals)| decimals.bytes().all(|digit| digit == b'0'));
-    whole.map_or(text, |(whole, _)| whole).replace(',', "")
+    whole.map_or(text, |(whole, _)| whole).replace([',', '\u{a0}', '\u{202f}'], "").replace('−', "-")
 }

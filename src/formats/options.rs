@@ -46,8 +46,10 @@ pub enum ImportFormat {
     /// GSM8K's example model solutions
     Gsm8kSolutions,
     /// Stepherd's own export, as JSON or CSV
-    #[value(alias = "csv")]
     Stepherd,
+    /// Any table, recognised by its columns
+    #[value(alias = "tsv")]
+    Csv,
     /// Stepherd's export of reviews
     Reviews,
     /// Tagged steps in `input`, with signs in `label`
@@ -70,6 +72,7 @@ impl ImportFormat {
             Self::Pool => "pool",
             Self::Gsm8kSolutions => "gsm8k-solutions",
             Self::Stepherd => "stepherd",
+            Self::Csv => "csv",
             Self::Reviews => "reviews",
             Self::MathShepherd => "math-shepherd",
             Self::Trl => "trl",

@@ -28,7 +28,7 @@ enum Layout {
 
 impl Json {
     pub(super) fn new(text: Text, head: &str) -> Self {
-        let spread = pattern!(r"^\s*(?:\[|\{\s*\n)|^[^\n]*\}\r\{").is_match(head);
+        let spread = pattern!(r"^\s*(?:[^\s{].*\n\s*)?(?:\[|\{\s*\n)|^[^\n]*\}\r\{").is_match(head);
         Self { text, layout: if spread { Layout::Brackets } else { Layout::Lines }, line: 1, rows: 0, in_array: false }
     }
 

@@ -69,7 +69,7 @@ pub fn open(path: &Path, options: &ReadOptions, notes: &mut Notes) -> Result<Box
     let bytes = BufReader::with_capacity(HEAD_BYTES, stream);
     let text = Text { bytes, row: Vec::new(), spent: 0, utf16, file, size };
     // A second line of JSON shows that the first is a bad row, not a table's header.
-    if pattern!(r#"^\s*(?:[\[{]|$)|^\s*[^\n"]*\n\s*\{\s*""#).is_match(&head) {
+    if pattern!(r#"^\s*(?:[\[{]|$)|^\s*[^\n"]*\n[\s\[]*\{\s*""#).is_match(&head) {
         Ok(Box::new(json::Json::new(text, &head)))
     } else {
         Ok(Box::new(table::Table::open(text, &head, options, notes)?))

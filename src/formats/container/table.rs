@@ -83,6 +83,8 @@ impl Table {
             "the header has {expected} cells and this row has {found}: a cell that holds {:?} needs quotes",
             char::from(self.delimiter)
         );
+        let total = pattern!(r"(?i)^(?:(?:grand |sub)?totals?|sum):?$").is_match(&cells[0]);
+        ensure!(!total, "this is a row of totals, not a problem: remove it");
         Ok(Row { decimal_comma: self.delimiter == b';', ..row(&self.header, cells) })
     }
 }

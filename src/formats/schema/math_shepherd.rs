@@ -10,6 +10,7 @@ use crate::formats::{Notes, pattern, value};
 
 const TAG: &str = "ки";
 const SPACED_TAG: &str = " ки";
+const STRAY_TAGS: &str = "Dropped # stray tag(s).";
 
 type Step<'a> = (&'a str, Option<Label>);
 
@@ -31,36 +32,40 @@ pub fn read(row: &mut Row, context: &mut Context) -> Result<Parsed> {
     Ok(Parsed::new(plain::about(problem.to_owned(), row, context)?, context.labelled(&steps)))
 }
 
-/// Cuts `input` wherever `label` differs from it. Steps are full of signs and Russian is full of tags, so only a
+/// Cuts `label` wherever it differs from `input`. Steps are full of signs and Russian is full of tags, so only a
 /// difference marks a step's end.
-fn walk<'a>(mut input: &'a str, mut label: &str, notes: &mut Notes) -> Result<Vec<Step<'a>>> {
+fn walk<'a>(mut input: &str, mut label: &'a str, notes: &mut Notes) -> Result<Vec<Step<'a>>> {
     let ends_line = |rest: &str| rest.is_empty() || rest.starts_with('\n');
-    let mut pieces = Vec::new();
+    let (mut pieces, mut uncut) = (Vec::new(), label);
     loop {
         let same = input.bytes().zip(label.bytes()).take_while(|(a, b)| a == b).count();
-        let (text, rest) = input.split_at(input.floor_char_boundary(same));
-        let signed = &label[text.len()..];
-        let after_tag = rest.trim_start_matches(' ').strip_prefix(TAG);
-        let sign = signed.trim_start_matches(' ');
+        let same = input.floor_char_boundary(same);
+        let text = &uncut[..uncut.len() - label.len() + same];
+        let (tag, sign) = (input[same..].trim_start_matches(' '), label[same..].trim_start_matches(' '));
         let after_sign = sign.strip_prefix(['+', '-']);
-        let verdict = after_sign.map(|_| Label::hard(sign.starts_with('+')));
-        (input, label) = match (after_tag, after_sign) {
+        (input, label) = match (tag.strip_prefix(TAG), after_sign) {
             (Some(input), Some(label)) => (input, label),
             (Some(input), None) if ends_line(input) => (input, sign),
-            (None, Some(label)) if ends_line(label) => (rest.trim_start_matches(' '), label),
-            _ if rest.trim().is_empty() && signed.trim().is_empty() => {
+            (None, Some(label)) if ends_line(label) => (tag, label),
+            (Some(rest), None) => {
+                notes.add(STRAY_TAGS, 1);
+                (input, label) = (rest.trim_start_matches(' '), sign);
+                continue;
+            }
+            _ if tag.trim().is_empty() && sign.trim().is_empty() => {
                 pieces.extend((!text.trim().is_empty()).then_some((text.trim_end(), None)));
                 return Ok(pieces);
             }
             _ => bail!(
                 "`input` has {} where `label` has {}: they may differ only in their tags and signs",
-                value::excerpt(rest),
-                value::excerpt(signed)
+                value::excerpt(tag),
+                value::excerpt(sign)
             ),
         };
+        uncut = label;
         match text.strip_suffix(' ').unwrap_or(text) {
-            text if text.trim().is_empty() => notes.add("Dropped # stray tag(s) with no step.", 1),
-            text => pieces.push((text, verdict)),
+            text if text.trim().is_empty() => notes.add(STRAY_TAGS, 1),
+            text => pieces.push((text, after_sign.map(|_| Label::hard(sign.starts_with('+'))))),
         }
     }
 }

@@ -35,6 +35,7 @@ pub fn recognise(row: &Row) -> ImportFormat {
         () if has(&["problem"]) && (named_sources || has(&["steps", "outcome"])) => ImportFormat::Stepherd,
         () if has(&["label"]) && is("question", value::is_object) => ImportFormat::Prm800k,
         () if has(&["label"]) && is("input", math_shepherd::is_input) => ImportFormat::MathShepherd,
+        () if has(&["input", "label", "task"]) && !has(&["steps"]) => ImportFormat::MathShepherd,
         () if has(&["conversations"]) => ImportFormat::Rlhflow,
         () if has(&["completions", "labels"]) => ImportFormat::Trl,
         () if has(&["steps", "label"]) && !has(&["labels"]) => ImportFormat::Processbench,
@@ -51,12 +52,17 @@ pub fn read(format: ImportFormat, mut row: Row, context: &mut Context) -> Result
     if !matches!(format, ImportFormat::Stepherd | ImportFormat::Reviews) {
         row.fields.values_mut().for_each(value::unify_line_ends);
     }
+    // Checked first, so that the error can list every column.
+    if !matches!(format, ImportFormat::MathShepherd | ImportFormat::Prm800k | ImportFormat::Rlhflow) {
+        plain::problem_column(&row)?;
+    }
     let read = match format {
         ImportFormat::Problems => plain::read_problem,
         ImportFormat::Solutions => plain::read_solution,
         ImportFormat::Pool => pool::read,
         ImportFormat::Gsm8kSolutions => pool::read_models,
         ImportFormat::Stepherd => stepherd::read,
+        ImportFormat::Csv => return read(recognise(&row), row, context),
         ImportFormat::Reviews => stepherd::read_review,
         ImportFormat::MathShepherd => math_shepherd::read,
         ImportFormat::Trl => trl::read,

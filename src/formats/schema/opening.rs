@@ -51,5 +51,8 @@ fn guess_end(text: &str) -> Option<usize> {
         }
         start = end;
     }
-    Some(text[..last_request.unwrap_or(start)].trim_end().len()).filter(|&end| end > 0)
+    // A problem of one sentence may end in maths, with no full stop.
+    let after_maths = || Some(pattern!(r"(?:\$|\\\])\s[A-Z]").find(text)?.end() - 1);
+    let end = last_request.or((start > 0).then_some(start)).or_else(after_maths)?;
+    Some(text[..end].trim_end().len())
 }

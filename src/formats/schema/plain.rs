@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Context, Parsed};
 use crate::domain::{Candidate, Labelling, Name, Provenance, Record, Steps};
 use crate::formats::row::Row;
-use crate::formats::{gold, value};
+use crate::formats::{gold, pattern, value};
 
 /// The names that each field goes by, in order of preference.
 pub const PROBLEM: &[&str] = &["problem", "question", "input", "query", "prompt"];
@@ -121,7 +121,7 @@ fn labels(value: Value, steps: usize) -> Result<Labelling> {
 }
 
 pub fn scores(value: Value, steps: usize) -> Result<Vec<f64>> {
-    if value.as_str().is_some_and(|cell| crate::formats::pattern!(r"^-?[0-9]+,[0-9]+$").is_match(cell)) {
+    if value.as_str().is_some_and(|cell| pattern!(r"^-?[0-9]+,[0-9]+$").is_match(cell)) {
         bail!(value::unexpected(&value, "a number with a decimal point, or a list in brackets"));
     }
     let scores = value::loose_list(value, |score| value::number(&score))?;

@@ -26,6 +26,7 @@ fn utf16(units: impl Iterator<Item = u16>) -> Vec<u8> {
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let clean = import(LINES, "").unwrap().records;
     assert_eq!((clean[0].problem.as_str(), clean[0].gold.as_deref()), ("Café, \"two\"\nlines?", Some("18")));
+    assert_eq!(import(TABLE, "--format csv").unwrap().records, clean);
     let rows: Vec<serde_json::Value> = LINES.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let texts = [
         format!("\u{feff}\r\n{}", LINES.replace('\n', "\r\n \r\n").replace("\\n", "\\r\\n")),
@@ -75,9 +76,19 @@ fn an_error_names_its_line_and_cause() {
         "line 2: `answer`: in a file with semicolons 1,250 could mean 1250 or 1.250",
     );
     refused("text;result\na;1\n", "", "the columns are \"text\", \"result\"; name one with --map problem=COLUMN");
+    refused(format!("{TABLE}Total,15.5\n"), "", "line 5: this is a row of totals");
+    refused("```json\n[\n {\"problem\": \"a\"}]", "", "line 1: row 1: not valid JSON");
     refused(" \n", "", "the file has no rows");
     refused(b"PK\x03\x04", "", "save it as CSV");
     refused(&gzip(LINES)[..40], "", "cut short");
+}
+
+#[test]
+fn a_guess_at_a_decimal_mark_is_reported() {
+    let read = import("problem;answer\na;1.234,5\nb;1.240\n", "").unwrap();
+    let golds: Vec<_> = read.records.iter().filter_map(|record| record.gold.as_deref()).collect();
+    assert_eq!(golds, ["1234.5", "1.240"]);
+    assert!(read.notes.contains("the comma in 1 gold") && read.notes.contains("the point in 1 gold"), "{}", read.notes);
 }
 
 #[test]

@@ -8,6 +8,7 @@ fn golds_come_out_right() {
     let cases = [
         ("18.0", Some("18")),
         (r#""1,000""#, Some("1000")),
+        (r#""−1\u00a0240""#, Some("-1240")),
         (r#""1,2""#, Some("1,2")),
         ("123456789012345678901234567890", Some("123456789012345678901234567890")),
         ("0.12345678901234567890123", Some("0.12345678901234567890123")),
@@ -73,7 +74,9 @@ fn shepherd(input: &str, label: &str) -> String {
 
 #[test]
 fn math_shepherd_walks_its_two_texts_together() {
-    let cases: [(&str, &str, &str, &[&str], &str); 8] = [
+    let cases: [(&str, &str, &str, &[&str], &str); 10] = [
+        ("P Step 1: a ки b ки ки", "P Step 1: a b +", "P", &["Step 1: a b"], "+"),
+        ("Compute $2^3$ It is 8 ки", "Compute $2^3$ It is 8 +", "Compute $2^3$", &["It is 8"], "+"),
         (
             "P? Step 1: 1 + 2 - ки\nStep 2: -3 ки",
             "P? Step 1: 1 + 2 - +\nStep 2: -3 -",
