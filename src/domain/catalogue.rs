@@ -68,11 +68,26 @@ pub enum Strategy {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
-    Imported { file: String, format: String },
-    Generated { from: String, n: u32, sampler: Sampler },
+    Imported {
+        file: String,
+        format: String,
+    },
+    Generated {
+        from: String,
+        n: u32,
+        sampler: Sampler,
+    },
     /// Made from other sets by this command.
-    Derived { command: String },
-    Rollouts { set: String, n: u32, strategy: Strategy, sampler: Sampler, checker: u32 },
+    Derived {
+        command: String,
+    },
+    Rollouts {
+        set: String,
+        n: u32,
+        strategy: Strategy,
+        sampler: Sampler,
+        checker: u32,
+    },
 }
 
 impl fmt::Display for Origin {
@@ -101,6 +116,12 @@ pub struct SetInfo {
     pub version: String,
 }
 
+impl SetInfo {
+    pub fn size(&self) -> String {
+        format!("{} problems, {} solutions", self.problems, self.solutions)
+    }
+}
+
 /// Labels or scores.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SourceInfo {
@@ -112,6 +133,19 @@ pub struct SourceInfo {
     pub origin: Origin,
     pub created: Timestamp,
     pub version: String,
+}
+
+impl SourceInfo {
+    pub fn new(name: String, origin: Origin) -> Self {
+        Self {
+            name,
+            solutions: 0,
+            revision: 1,
+            origin,
+            created: Timestamp::now(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+        }
+    }
 }
 
 /// Everything that has a name, oldest first.

@@ -23,6 +23,11 @@ impl Digest {
         self.0.to_be_bytes()
     }
 
+    /// A sampling seed. It stays below 2³¹, which is what completion servers accept.
+    pub fn seed(self) -> u32 {
+        (self.0 >> 97) as u32
+    }
+
     /// Enough digits for a screen or a command line.
     pub fn short(self) -> String {
         self.to_string()[..10].to_owned()

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Outcome;
+use super::{Outcome, Provenance, Steps, Verdict};
 
 /// A known verdict on a step. An unknown one is `None` wherever this type appears.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -94,11 +94,22 @@ impl StepLabel {
         }
     }
 
+    pub fn word(&self) -> &'static str {
+        self.label().map_or("unknown", |label| if label.hard { "good" } else { "bad" })
+    }
+
     pub fn tally(&self) -> Option<Tally> {
         match *self {
             Self::Sampled(tally) | Self::StoppedEarly(tally) => Some(tally),
             _ => None,
         }
+    }
+}
+
+impl std::fmt::Display for StepLabel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.word())?;
+        self.tally().iter().try_for_each(|tally| write!(f, " ({}/{})", tally.correct, tally.decided()))
     }
 }
 
@@ -130,6 +141,21 @@ impl Labelling {
     pub fn tallies(&self) -> impl Iterator<Item = (usize, Tally)> {
         (0..=self.steps.len()).filter_map(|number| Some((number, self.step(number).tally()?)))
     }
+}
+
+/// What one solution's rollout labels were computed from. It is apart from them so that an audit need not read it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// The text whose prefixes were continued.
+    pub steps: Steps,
+    pub provenance: Provenance,
+    pub gold: Option<String>,
+    /// On the solution itself.
+    pub verdict: Verdict,
+    /// The N that it was labelled to.
+    pub n: u32,
+    /// By step number, then by rollout index.
+    pub rollouts: Vec<Vec<Verdict>>,
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ mod verdict;
 
 pub use catalogue::{Catalogue, HUMAN, Name, Origin, SetInfo, SourceInfo, Strategy};
 pub use id::{Digest, ProblemId, SolutionId};
-pub use label::{Label, Labelling, StepLabel, Tally};
+pub use label::{Evidence, Label, Labelling, StepLabel, Tally};
 pub use record::{Candidate, Metadata, Provenance, Record};
 pub use review::{Judgement, Review, human_labels};
 pub use rollout::{Decoding, Frame, Override, Precision, Rollout, Sampler, Stop};

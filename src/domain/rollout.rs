@@ -126,11 +126,14 @@ impl Sampler {
     }
 
     /// The seed of one sample. `kind` keeps a problem's solutions apart from its rollouts at step 0.
-    ///
-    /// It stays below 2³¹, which is what completion servers accept.
     pub fn sample_seed(&self, kind: &str, problem: ProblemId, prefix: &str, index: u32) -> u32 {
-        let parts =
-            [&self.seed.to_le_bytes()[..], kind.as_bytes(), &problem.0.bytes(), prefix.as_bytes(), &index.to_le_bytes()];
-        (Digest::of(parts).0 >> 97) as u32
+        let parts = [
+            &self.seed.to_le_bytes()[..],
+            kind.as_bytes(),
+            &problem.0.bytes(),
+            prefix.as_bytes(),
+            &index.to_le_bytes(),
+        ];
+        Digest::of(parts).seed()
     }
 }

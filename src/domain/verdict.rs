@@ -6,15 +6,15 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 /// How a response ended up against the gold answer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Correct,
     Wrong,
     NoAnswer,
-    /// Sampling ran out of tokens. The checker never says this: the sampler does.
+    // Sampling ran out of tokens. The checker never says this: the sampler does.
     Truncated,
-    /// The checker could not settle it, or there is no gold answer.
+    // The checker could not settle it, or there is no gold answer.
     Undecided,
 }
 
@@ -52,4 +52,12 @@ pub struct Verdict {
     pub outcome: Outcome,
     /// How the answer was found and how it was compared, such as `boxed, exact number`.
     pub rule: String,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.outcome)?;
+        self.answer.iter().try_for_each(|answer| write!(f, ", answers {}", answer.text))?;
+        write!(f, " ({})", self.rule)
+    }
 }

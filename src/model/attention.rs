@@ -1,0 +1,166 @@
+//! The key-value cache, and attention over it in its portable form.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::ops::Range;
+
+use candle_core::{D, DType, Device, Result, Tensor, bail};
+
+use super::{Backend, Batch, Config, PAGE, PageId, cpu};
+use crate::domain::Precision;
+
+/// Tokens that attend together in the portable form. Each chunk gathers only the pages that its tokens see.
+const CHUNK: usize = 64;
+
+/// The storage of pages. Which tokens a page holds is its user's business.
+pub struct Cache(Storage);
+
+enum Storage {
+    Packed(cpu::Pages),
+    /// For each layer, its keys and its values, as [slots, key-value heads, width].
+    Tensors(Vec<[Tensor; 2]>),
+}
+
+impl Cache {
+    pub fn new(config: &Config, backend: &Backend, pages: usize) -> Result<Self> {
+        if backend.fused {
+            return Ok(Self(Storage::Packed(cpu::Pages::new(config, backend.precision, pages))));
+        }
+        let slots =
+            || Tensor::zeros((pages * PAGE, config.kv_heads, config.head_width), backend.dtype(), &backend.device);
+        Ok(Self(Storage::Tensors((0..config.layers).map(|_| Ok([slots()?, slots()?])).collect::<Result<_>>()?)))
+    }
+
+    pub fn page_bytes(config: &Config, precision: Precision) -> usize {
+        let value = if precision == Precision::F32 { 4 } else { 2 };
+        PAGE * config.layers * 2 * config.kv_heads * config.head_width.next_multiple_of(cpu::LANES) * value
+    }
+
+    pub fn copy(&mut self, from: PageId, to: PageId) -> Result<()> {
+        match &mut self.0 {
+            Storage::Packed(pages) => pages.copy(from, to),
+            Storage::Tensors(layers) => {
+                for slots in layers.iter().flatten() {
+                    let page = slots.narrow(0, from as usize * PAGE, PAGE)?.force_contiguous()?;
+                    slots.slice_set(&page, 0, to as usize * PAGE)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Attention for one batch, at any layer.
+pub(super) struct Attention<'a> {
+    backend: &'a Backend,
+    batch: &'a Batch,
+    cache: &'a mut Cache,
+    plan: OnceCell<Result<Plan>>,
+}
+
+impl<'a> Attention<'a> {
+    pub fn new(backend: &'a Backend, batch: &'a Batch, cache: &'a mut Cache) -> Self {
+        Self { backend, batch, cache, plan: OnceCell::new() }
+    }
+
+    /// Stores `k` and `v`, and attends. All three are [tokens, heads, width], and so is the result.
+    pub fn attend(&mut self, layer: usize, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
+        let plan = || match self.plan.get_or_init(|| Plan::new(self.batch, &self.backend.device)) {
+            Ok(plan) => Ok(plan),
+            Err(error) => bail!("{error}"),
+        };
+        match &mut self.cache.0 {
+            Storage::Packed(pages) => self.backend.choose(
+                [q, k, v],
+                q.shape(),
+                |qkv| pages.attend(layer, self.batch, qkv),
+                || match plan()? {
+                    Plan { past: Some(_), .. } => bail!("a batch with gradients must hold its sequences whole"),
+                    plan => plan.attend(q, k, v),
+                },
+            ),
+            Storage::Tensors(layers) => {
+                let plan = plan()?;
+                let all = |slots: &Tensor, new: &Tensor| {
+                    let places = plan.slots.broadcast_as(new.shape())?.contiguous()?;
+                    slots.scatter_set(&places, &new.detach().contiguous()?, 0)?;
+                    match &plan.past {
+                        Some(past) => Tensor::cat(&[new, &slots.index_select(past, 0)?], 0),
+                        None => Ok(new.clone()),
+                    }
+                };
+                plan.attend(q, &all(&layers[layer][0], k)?, &all(&layers[layer][1], v)?)
+            }
+        }
+    }
+}
+
+/// Who sees whom. Keys are numbered with the batch's own tokens first, so that gradients reach them, then `past`.
+struct Plan {
+    /// The slot of each of the batch's tokens, as [tokens, 1, 1].
+    slots: Tensor,
+    /// The slots from earlier batches that this one reads.
+    past: Option<Tensor>,
+    chunks: Vec<Chunk>,
+}
+
+struct Chunk {
+    tokens: Range<usize>,
+    /// The keys that any of these tokens sees.
+    keys: Tensor,
+    /// [tokens, keys]: 0 where a token sees a key, else −∞.
+    mask: Tensor,
+}
+
+impl Plan {
+    fn new(batch: &Batch, device: &Device) -> Result<Self> {
+        let seen = |token: usize| {
+            let slots = batch.pages(token).iter().flat_map(|&page| page * PAGE as u32..(page + 1) * PAGE as u32);
+            slots.take(batch.position(token) + 1)
+        };
+        let slot = |(page, place): (PageId, usize)| page * PAGE as u32 + place as u32;
+        let mut slots: Vec<u32> = (0..batch.len()).map(|token| slot(batch.slot(token))).collect();
+        let mut key_of: HashMap<u32, u32> = slots.iter().copied().zip(0..).collect();
+        let mut chunks = Vec::new();
+        for first in (0..batch.len()).step_by(CHUNK) {
+            let tokens = first..batch.len().min(first + CHUNK);
+            let mut columns: Vec<u32> = tokens.clone().flat_map(seen).collect();
+            columns.sort_unstable();
+            columns.dedup();
+            let mut mask = vec![f32::NEG_INFINITY; tokens.len() * columns.len()];
+            for (row, token) in mask.chunks_mut(columns.len()).zip(tokens.clone()) {
+                seen(token).for_each(|slot| row[columns.partition_point(|&column| column < slot)] = 0.0);
+            }
+            let keys = columns.iter().map(|&slot| {
+                *key_of.entry(slot).or_insert_with(|| {
+                    slots.push(slot);
+                    slots.len() as u32 - 1
+                })
+            });
+            let mask = Tensor::from_vec(mask, (tokens.len(), columns.len()), device)?;
+            chunks.push(Chunk { tokens, keys: Tensor::from_iter(keys, device)?, mask });
+        }
+        let (own, past) = slots.split_at(batch.len());
+        let past = (!past.is_empty()).then(|| Tensor::new(past, device)).transpose()?;
+        Ok(Self { slots: Tensor::from_slice(own, (own.len(), 1, 1), device)?, past, chunks })
+    }
+
+    fn attend(&self, q: &Tensor, keys: &Tensor, values: &Tensor) -> Result<Tensor> {
+        let ((_, heads, width), kv_heads) = (q.dims3()?, keys.dim(1)?);
+        let (keys, values) = (keys.contiguous()?, values.contiguous()?);
+        let chunk = |chunk: &Chunk| {
+            let tokens = chunk.tokens.len();
+            // [key-value heads, keys, width]
+            let gather = |all: &Tensor| all.index_select(&chunk.keys, 0)?.transpose(0, 1)?.contiguous();
+            // [key-value heads, group × tokens, width]
+            let queries = q.narrow(0, chunk.tokens.start, tokens)?.transpose(0, 1)?.reshape((kv_heads, (), width))?;
+            let scores = queries.contiguous()?.matmul(&gather(&keys)?.t()?)?.to_dtype(DType::F32)?;
+            let scores = (scores / (width as f64).sqrt())?.reshape((heads, tokens, ()))?.broadcast_add(&chunk.mask)?;
+            let weights = scores.broadcast_sub(&scores.detach().max_keepdim(D::Minus1)?)?.exp()?;
+            let weights = weights.broadcast_div(&weights.sum_keepdim(D::Minus1)?)?.to_dtype(q.dtype())?;
+            let mixed = weights.reshape((kv_heads, heads / kv_heads * tokens, ()))?.matmul(&gather(&values)?)?;
+            mixed.reshape((heads, tokens, width))?.transpose(0, 1)
+        };
+        Tensor::cat(&self.chunks.iter().map(chunk).collect::<Result<Vec<_>>>()?, 0)
+    }
+}

@@ -1,0 +1,58 @@
+//! Fused CPU kernels, chosen at run time.
+//!
+//! Every output is summed in one fixed order that depends on its own row alone. That is what makes a row's logits
+//! bit-equal whatever the batch and the thread count. General matrix libraries change their order with the shape.
+#![allow(unsafe_code)]
+
+mod attention;
+mod draw;
+mod int8;
+mod matrix;
+mod output;
+mod quantise;
+mod rowwise;
+mod tile;
+
+use std::sync::LazyLock;
+
+use fearless_simd::Level;
+
+pub use attention::Pages;
+pub use draw::draw;
+pub use matrix::Matrix;
+pub use rowwise::{rms_norm, rope, swiglu};
+
+/// Columns in a panel, and tokens in a cache page.
+pub const LANES: usize = 16;
+
+/// The best instructions that this processor has. `STEPHERD_SIMD=avx2` holds an AVX-512 one back, for comparisons.
+fn level() -> Level {
+    static LEVEL: LazyLock<Level> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = Level::new().as_avx2()
+            && std::env::var_os("STEPHERD_SIMD").is_some_and(|name| name == "avx2")
+        {
+            return Level::Avx2(avx2);
+        }
+        Level::new()
+    });
+    *LEVEL
+}
+
+/// The name of the instruction set in use.
+pub fn instructions() -> &'static str {
+    match level() {
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(_) => "avx512",
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(_) => "avx2",
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon(_) => "neon",
+        _ => "baseline",
+    }
+}
+
+/// Whether int8 has a kernel here that outruns f32.
+pub fn int8_is_fast() -> bool {
+    int8::Kernel::best() != int8::Kernel::Scalar
+}

@@ -1,0 +1,182 @@
+//! Turns problems and prefixes into rollouts, on any engine: prompts, seeds and the answer cue.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Completion, Ending, Engine, Request, Sample};
+use crate::answer::{self, Reading};
+use crate::domain::{Decoding, ProblemId, Rollout, Sampler, Stop};
+use crate::model::Tokenizer;
+
+/// How the reply to the answer cue is read.
+const CUE: Decoding = Decoding { temperature: 0.0, top_p: 1.0, max_tokens: 24 };
+
+/// What samples are for. It goes into their seeds, so a problem's rollouts are not its solutions over again.
+#[derive(Debug, Clone, Copy)]
+pub enum Kind {
+    Solution,
+    Rollout,
+}
+
+/// `T` tags a request, and comes back with each of its rollouts.
+pub struct Completer<T> {
+    engine: Box<dyn Engine>,
+    tokenizer: Arc<Tokenizer>,
+    sampler: Sampler,
+    ending: Ending,
+    pending: HashMap<u64, Pending<T>>,
+    tickets: u64,
+}
+
+struct Pending<T> {
+    tag: T,
+    index: u32,
+    seed: u32,
+    /// The problem and the prefix.
+    prompt: Arc<(String, String)>,
+    /// What it wrote before the answer cue, with the cue.
+    cued: Option<Completion>,
+}
+
+impl<T: Clone> Completer<T> {
+    pub fn new(engine: Box<dyn Engine>, tokenizer: Arc<Tokenizer>, sampler: Sampler) -> Self {
+        let ending = Ending::Solution(Arc::new(sampler.frame.clone()));
+        Self { engine, tokenizer, sampler, ending, pending: HashMap::new(), tickets: 0 }
+    }
+
+    pub fn sampler(&self) -> &Sampler {
+        &self.sampler
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.engine.has_room()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    /// Fails if the prompt leaves no room to write in. Most prompts are cleared by their length in bytes.
+    pub fn check(&self, problem: &str, prefix: &str) -> Result<()> {
+        let frame = &self.sampler.frame;
+        let bytes = frame.before.len() + problem.len() + frame.after.len() + prefix.len();
+        // Normalising can lengthen a text, hence the margin.
+        if 2 * bytes < self.engine.context() { Ok(()) } else { self.prompt(problem, prefix).map(drop) }
+    }
+
+    pub fn request(&mut self, tag: T, kind: Kind, problem: &str, prefix: &str, indexes: &[u32]) -> Result<()> {
+        let prompt = self.prompt(problem, prefix)?;
+        let (id, texts) = (ProblemId::of(problem), Arc::new((problem.to_owned(), prefix.to_owned())));
+        let kind = match kind {
+            Kind::Solution => "solution",
+            Kind::Rollout => "rollout",
+        };
+        let mut samples = Vec::new();
+        for &index in indexes {
+            let seed = self.sampler.sample_seed(kind, id, prefix, index);
+            self.tickets += 1;
+            self.pending
+                .insert(self.tickets, Pending { tag: tag.clone(), index, seed, prompt: texts.clone(), cued: None });
+            samples.push(Sample { ticket: self.tickets, seed });
+        }
+        self.engine.submit(Request { prompt, samples, decoding: self.sampler.decoding, ending: self.ending.clone() });
+        Ok(())
+    }
+
+    /// The rollouts that one step of the engine finished, each with its tag and index.
+    pub fn step(&mut self) -> Result<Vec<(T, u32, Rollout)>> {
+        let mut finished = Vec::new();
+        for completion in self.engine.step()? {
+            let mut pending = self.pending.remove(&completion.ticket).context("a sample was finished twice")?;
+            let Completion { text, tokens, truncated, .. } = &completion;
+            let (text, stop, tokens) = match pending.cued.take() {
+                Some(cued) => (cued.text + text, Stop::Prompted, cued.tokens + tokens),
+                None if *truncated => (text.clone(), Stop::Length, *tokens),
+                None if answer::extract(text, Reading::Stated).is_none() && self.cue(&mut pending, &completion) => {
+                    self.pending.insert(completion.ticket, pending);
+                    continue;
+                }
+                None => (text.clone(), Stop::End, *tokens),
+            };
+            finished.push((pending.tag, pending.index, Rollout { text, stop, tokens, seed: pending.seed }));
+        }
+        Ok(finished)
+    }
+
+    /// Asks a sample that ended with no answer to state one. `false` if the context has no room for that.
+    fn cue(&mut self, pending: &mut Pending<T>, completion: &Completion) -> bool {
+        let written = completion.text.trim_end();
+        let text = [written, if written.is_empty() { "" } else { "\n" }, &self.sampler.frame.answer_cue].concat();
+        let Ok(prompt) = self.prompt(&pending.prompt.0, &[&pending.prompt.1[..], &text].concat()) else { return false };
+        let samples = vec![Sample { ticket: completion.ticket, seed: pending.seed }];
+        self.engine.submit(Request { prompt, samples, decoding: CUE, ending: Ending::Line });
+        pending.cued = Some(Completion { text, ..*completion });
+        true
+    }
+
+    fn prompt(&self, problem: &str, prefix: &str) -> Result<Vec<u32>> {
+        let prompt = self.tokenizer.prompt(&self.sampler.frame, problem, prefix)?;
+        let (length, context) = (prompt.len(), self.engine.context());
+        ensure!(length < context, "its prompt has {length} tokens, and the model's context holds {context}");
+        Ok(prompt)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{Digest, Frame};
+
+    /// Replies with these texts in turn. One that ends in `…` is truncated.
+    struct Scripted(Vec<&'static str>, Vec<Request>);
+
+    impl Engine for Scripted {
+        fn context(&self) -> usize {
+            100
+        }
+
+        fn has_room(&self) -> bool {
+            true
+        }
+
+        fn submit(&mut self, request: Request) {
+            self.1.push(request);
+        }
+
+        fn step(&mut self) -> Result<Vec<Completion>> {
+            let (request, text) = (self.1.remove(0), self.0.remove(0));
+            assert_eq!(request.decoding.temperature == 0.0, matches!(request.ending, Ending::Line));
+            let ticket = request.samples[0].ticket;
+            Ok(vec![Completion { ticket, text: text.to_owned(), tokens: 5, truncated: text.ends_with('…') }])
+        }
+    }
+
+    fn rollout(replies: &[&'static str]) -> (String, Stop, u32) {
+        let folder = tempfile::tempdir().unwrap();
+        let words = r#"{"model": {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}}"#;
+        std::fs::write(folder.path().join("tokenizer.json"), words).unwrap();
+        let sampler = Sampler {
+            model: "scripted".into(),
+            fingerprint: Digest(0),
+            device: "cpu".into(),
+            precision: None,
+            frame: Frame { before: "".into(), after: "\n".into(), answer_cue: "The answer is:".into(), stops: vec![] },
+            decoding: Decoding { temperature: 0.7, top_p: 1.0, max_tokens: 5 },
+            seed: 0,
+        };
+        let tokenizer = Arc::new(Tokenizer::open(folder.path()).unwrap());
+        let mut completer = Completer::new(Box::new(Scripted(replies.to_vec(), Vec::new())), tokenizer, sampler);
+        completer.request((), Kind::Rollout, "problem", "", &[0]).unwrap();
+        let (.., rollout) = replies.iter().flat_map(|_| completer.step().unwrap()).next().unwrap();
+        (rollout.text, rollout.stop, rollout.tokens)
+    }
+
+    #[test]
+    fn only_a_sample_that_ended_without_an_answer_is_cued() {
+        assert_eq!(rollout(&["The answer is: 4"]), ("The answer is: 4".into(), Stop::End, 5));
+        assert_eq!(rollout(&["So 18 of 3.\n", " 18"]), ("So 18 of 3.\nThe answer is: 18".into(), Stop::Prompted, 10));
+        assert_eq!(rollout(&["So 18 of…"]), ("So 18 of…".into(), Stop::Length, 5));
+    }
+}

@@ -1,0 +1,152 @@
+//! The engine that samples from a model in this process.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use candle_core::{Device, Tensor};
+use rayon::prelude::*;
+
+use super::scheduler::{Limits, Scheduler};
+use super::{Completion, Ending, Engine, Request, Sample};
+use crate::domain::Decoding;
+use crate::model::{Batch, Cache, Decoder, PAGE, Tokenizer, cpu, with_slices};
+
+/// Past about 200 rows the products gain no more, and each further row only takes cache.
+const ROWS: usize = 256;
+const BATCH_TOKENS: usize = 384;
+/// The samples of a prompt start together, so more than this would wait long for room.
+const FORKS: usize = 16;
+/// Rows of logits alive at once. Each is as wide as the vocabulary.
+const LOGIT_ROWS: usize = 96;
+
+struct Row {
+    sample: Sample,
+    decoding: Decoding,
+    ending: Ending,
+}
+
+pub struct LocalEngine {
+    decoder: Arc<Decoder>,
+    tokenizer: Arc<Tokenizer>,
+    context: usize,
+    cache: Cache,
+    scheduler: Scheduler<Row>,
+    batch: Batch,
+    outputs: Vec<u32>,
+    /// The text of each token seen so far.
+    pieces: HashMap<u32, String>,
+}
+
+impl LocalEngine {
+    pub fn new(decoder: Arc<Decoder>, tokenizer: Arc<Tokenizer>, cache_bytes: usize) -> Result<Self> {
+        let pages = cache_bytes / Cache::page_bytes(&decoder.config, decoder.backend.precision);
+        let pages = pages.min(ROWS * decoder.config.context.div_ceil(PAGE));
+        Ok(Self {
+            context: decoder.config.context.min(pages * PAGE),
+            cache: Cache::new(&decoder.config, &decoder.backend, pages)?,
+            scheduler: Scheduler::new(Limits { pages, rows: ROWS, tokens: BATCH_TOKENS }),
+            batch: Batch::default(),
+            outputs: Vec::new(),
+            pieces: HashMap::new(),
+            decoder,
+            tokenizer,
+        })
+    }
+
+    /// A token for each of the scheduler's turns.
+    fn draw(&self, hidden: &Tensor) -> Result<Vec<u32>> {
+        let turns: Vec<_> = self.scheduler.turns().collect();
+        let mut tokens = Vec::with_capacity(turns.len());
+        for turns in turns.chunk_by(|a, b| a.output / LOGIT_ROWS == b.output / LOGIT_ROWS) {
+            let first = turns[0].output;
+            let rows = Tensor::new(&self.outputs[first..=turns[turns.len() - 1].output], hidden.device())?;
+            let logits = self.decoder.logits(&hidden.index_select(&rows, 0)?)?.to_device(&Device::Cpu)?;
+            let width = self.decoder.config.vocabulary;
+            let drawn = with_slices([&logits], |[logits]| {
+                let draws = turns.par_iter().map_init(Vec::new, |scratch, turn| {
+                    let (row, logits) = (turn.sample, &logits[(turn.output - first) * width..][..width]);
+                    cpu::draw(logits, &row.decoding, uniform(row.sample.seed, turn.drawn), scratch)
+                });
+                draws.collect::<Option<Vec<_>>>()
+            })?;
+            tokens.extend(drawn.context("the model's logits are not numbers: its weights may be damaged")?);
+        }
+        Ok(tokens)
+    }
+}
+
+impl Engine for LocalEngine {
+    fn context(&self) -> usize {
+        self.context
+    }
+
+    fn has_room(&self) -> bool {
+        self.scheduler.has_room()
+    }
+
+    fn submit(&mut self, Request { prompt, samples, decoding, ending }: Request) {
+        let limit = self.context.min(prompt.len() + decoding.max_tokens as usize);
+        for samples in samples.chunks(FORKS) {
+            let rows = samples.iter().map(|&sample| Row { sample, decoding, ending: ending.clone() });
+            self.scheduler.add(prompt.clone(), limit, rows.collect());
+        }
+    }
+
+    fn step(&mut self) -> Result<Vec<Completion>> {
+        self.scheduler.plan(&mut self.batch, &mut self.outputs);
+        if self.batch.is_empty() {
+            return Ok(Vec::new());
+        }
+        // Inside the pool, the kernels' many short tasks pass between threads that are already awake.
+        let tokens = rayon::scope(|_| {
+            let hidden = self.decoder.forward(&self.batch, &mut self.cache, None)?;
+            self.draw(&hidden)
+        })?;
+        for &token in &tokens {
+            if !self.pieces.contains_key(&token) {
+                self.pieces.insert(token, self.tokenizer.continuation(&[token, token], 1)?);
+            }
+        }
+        let (mut finished, mut copies) = (Vec::new(), Vec::new());
+        self.scheduler.advance(&tokens, &mut copies, |row, tokens, prompt, full| {
+            let piece = &self.pieces[&tokens[tokens.len() - 1]];
+            let completion = row.finish(&self.tokenizer, tokens, prompt, piece, full).transpose();
+            completion.map(|completion| finished.push(completion)).is_none()
+        });
+        for (from, to) in copies {
+            self.cache.copy(from, to)?;
+        }
+        finished.into_iter().collect()
+    }
+}
+
+impl Row {
+    /// The completion, if the newest token, whose text is `piece`, ends it.
+    fn finish(
+        &self,
+        tokenizer: &Tokenizer,
+        tokens: &[u32],
+        prompt: usize,
+        piece: &str,
+        full: bool,
+    ) -> Result<Option<Completion>> {
+        let listens = !matches!(self.ending, Ending::Never);
+        let ended = listens && tokenizer.ends_turn(tokens[tokens.len() - 1]);
+        if !(full || ended || listens && self.ending.may_follow(piece)) {
+            return Ok(None);
+        }
+        let mut text = tokenizer.continuation(&tokens[..tokens.len() - usize::from(ended)], prompt)?;
+        let cut = self.ending.cut(&text);
+        text.truncate(cut.unwrap_or(text.len()));
+        let truncated = !ended && cut.is_none();
+        let (ticket, tokens) = (self.sample.ticket, (tokens.len() - prompt) as u32);
+        Ok((full || !truncated).then_some(Completion { ticket, text, tokens, truncated }))
+    }
+}
+
+/// A sample's random number for one position. With no generator state, nothing else in the batch can disturb it.
+fn uniform(seed: u32, position: usize) -> f64 {
+    let hash = crate::domain::Digest::of([seed.to_le_bytes(), (position as u32).to_le_bytes()]);
+    (hash.0 >> 75) as f64 / (1u64 << 53) as f64
+}
