@@ -1,0 +1,85 @@
+//! The labels, or the scores, that arrive with a set's records.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::kv::{Batch, Key, Table};
+use super::{Bulk, Kind, Source, Store};
+use crate::domain::{Name, SetInfo, SourceInfo};
+
+pub struct Incoming<V: 'static> {
+    kind: Kind,
+    sources: &'static Table<Key, Source>,
+    values: &'static Table<(Key, Key), V>,
+    agree: fn(&V, &V) -> bool,
+    old: HashMap<String, Key>,
+    new: BTreeMap<String, Source>,
+    /// The solutions for which a file repeated what an old source holds.
+    confirmed: HashSet<(Key, Key)>,
+}
+
+impl<V: Serialize + DeserializeOwned> Incoming<V> {
+    pub fn new(
+        store: &Store,
+        kind: Kind,
+        sources: &'static Table<Key, Source>,
+        values: &'static Table<(Key, Key), V>,
+        agree: fn(&V, &V) -> bool,
+    ) -> Result<Self> {
+        let old = store.all(sources)?.into_iter().map(|source| (source.info.name, source.key)).collect();
+        Ok(Self { kind, sources, values, agree, old, new: BTreeMap::new(), confirmed: Default::default() })
+    }
+
+    /// Stores each value, and gives back those that differ from an earlier appearance's, for the entry to keep.
+    ///
+    /// A name that is taken may only say again what it holds, so an export can come back to its own workspace.
+    pub fn add(
+        &mut self,
+        bulk: &mut Bulk,
+        set: &SetInfo,
+        solution: Key,
+        values: BTreeMap<String, V>,
+    ) -> Result<Vec<(Key, V)>> {
+        let (kv, mut own) = (&bulk.store.kv, Vec::new());
+        for (name, value) in values {
+            if let Some(&source) = self.old.get(&name) {
+                if kv.get(self.values, (source, solution))?.is_some_and(|held| (self.agree)(&held, &value)) {
+                    self.confirmed.insert((source, solution));
+                    continue;
+                }
+                ensure!(
+                    self.confirmed.contains(&(source, solution)),
+                    "the {} name {name:?} is taken by others that differ: import with --prefix to rename the file's",
+                    self.kind.word()
+                );
+                own.push((source, value));
+                continue;
+            }
+            if !self.new.contains_key(&name) {
+                name.parse::<Name>()?;
+                let info = SourceInfo::new(name.clone(), set.origin.clone());
+                self.new.insert(name.clone(), Source { key: bulk.new_owner()?, info, job: None });
+            }
+            let source = self.new.get_mut(&name).context("the source was just added")?;
+            match kv.get(self.values, (source.key, solution))? {
+                Some(first) => own.extend((!(self.agree)(&first, &value)).then_some((source.key, value))),
+                None => {
+                    kv.put(self.values, (source.key, solution), &value)?;
+                    source.info.solutions += 1;
+                }
+            }
+        }
+        Ok(own)
+    }
+
+    pub fn publish<'a>(&'a self, batch: &mut Batch, names: &mut Vec<(Kind, &'a str)>) -> Result<()> {
+        for (name, source) in &self.new {
+            batch.put(self.sources, source.key, source)?;
+            names.push((self.kind, name));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+//! The workspace's database. This is the only code that knows sled.
+
+mod bulk;
+mod incoming;
+mod kv;
+mod labels;
+mod read;
+mod schema;
+mod set_writer;
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use bulk::Bulk;
+pub use kv::Key;
+pub use read::Sources;
+pub use schema::{Problem, Row, Set, Source};
+pub use set_writer::{GoldConflict, SetWriter};
+
+use crate::domain::{Catalogue, HUMAN};
+use kv::{Kv, Table};
+use schema::*;
+
+/// The version of what is on disk.
+pub const FORMAT: u32 = 1;
+
+/// `workspace.json`. It is outside the database, so a newer workspace can be refused without opening that.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    format: u32,
+    /// The database's folder. Replacing this file swaps in another one atomically.
+    database: String,
+}
+
+/// The three kinds of named thing. Each has names of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Set,
+    Labels,
+    Scores,
+}
+
+impl Kind {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Set => "set",
+            Self::Labels => "labels",
+            Self::Scores => "scores",
+        }
+    }
+}
+
+pub struct Store {
+    kv: Kv,
+    /// Held for the whole of a bulk write.
+    bulk: Mutex<()>,
+    /// Held for each short write that depends on what it has just read.
+    writing: Mutex<()>,
+    /// The first key of the unpublished bulk write, or `u64::MAX`.
+    hidden_from: AtomicU64,
+}
+
+impl Store {
+    /// Opens or creates the database of a workspace, and sweeps away what a crash left unpublished.
+    pub fn open(workspace: &Path) -> Result<Self> {
+        let path = workspace.join("workspace.json");
+        if !path.exists() {
+            let mut file = tempfile::NamedTempFile::new_in(workspace)?;
+            file.write_all(&serde_json::to_vec(&Manifest { format: FORMAT, database: "db-1".into() })?)?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+        }
+        let manifest: Manifest = serde_json::from_slice(&std::fs::read(&path)?)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(
+            manifest.format == FORMAT,
+            "this workspace has format {}, and this version reads format {FORMAT}: upgrade stepherd",
+            manifest.format
+        );
+        let store = Self::over(Kv::open(Some(&workspace.join(manifest.database))).context("cannot open the database")?);
+        store.sweep()?;
+        Ok(store)
+    }
+
+    /// A database that vanishes when it is dropped.
+    pub fn temporary() -> Result<Self> {
+        Ok(Self::over(Kv::open(None)?))
+    }
+
+    fn over(kv: Kv) -> Self {
+        Self { kv, bulk: Mutex::new(()), writing: Mutex::new(()), hidden_from: AtomicU64::new(u64::MAX) }
+    }
+
+    /// Goes up whenever something is written.
+    pub fn revision(&self) -> u64 {
+        self.kv.revision()
+    }
+
+    /// What has been written now survives the process being killed.
+    pub fn flush(&self) -> Result<()> {
+        self.kv.flush()
+    }
+
+    pub fn new_key(&self) -> Result<Key> {
+        self.kv.new_key()
+    }
+
+    pub fn catalogue(&self) -> Result<Catalogue> {
+        let sources =
+            |table| Ok::<_, anyhow::Error>(self.all(table)?.into_iter().map(|source: Source| source.info).collect());
+        let sets = self.all(&SETS)?.into_iter().map(|set| set.info).collect();
+        Ok(Catalogue { sets, labels: sources(&LABEL_SOURCES)?, scores: sources(&SCORE_SOURCES)? })
+    }
+
+    pub fn set(&self, name: &str) -> Result<Set> {
+        self.all(&SETS)?.into_iter().find(|set| set.info.name == name).ok_or_else(|| self.unknown(Kind::Set, name))
+    }
+
+    pub fn label_source(&self, name: &str) -> Result<Source> {
+        let found = self.all(&LABEL_SOURCES)?.into_iter().find(|source| source.info.name == name);
+        found.ok_or_else(|| self.unknown(Kind::Labels, name))
+    }
+
+    pub fn names(&self, kind: Kind) -> Result<Vec<String>> {
+        let Catalogue { sets, labels, scores } = self.catalogue()?;
+        Ok(match kind {
+            Kind::Set => sets.into_iter().map(|set| set.name).collect(),
+            Kind::Labels => labels.into_iter().map(|source| source.name).chain([HUMAN.to_owned()]).collect(),
+            Kind::Scores => scores.into_iter().map(|source| source.name).collect(),
+        })
+    }
+
+    pub fn check_known(&self, kind: Kind, name: &str) -> Result<()> {
+        if self.names(kind)?.iter().any(|known| known == name) { Ok(()) } else { Err(self.unknown(kind, name)) }
+    }
+
+    pub fn check_free(&self, kind: Kind, name: &str) -> Result<()> {
+        if self.names(kind)?.iter().any(|taken| taken == name) {
+            bail!("the {} name {name:?} is taken: choose another", kind.word());
+        }
+        Ok(())
+    }
+
+    pub fn jobs<J: DeserializeOwned>(&self) -> Result<Vec<J>> {
+        self.all(&JOBS)?.into_iter().map(|job| Ok(serde_json::from_value(job)?)).collect()
+    }
+
+    pub fn save_job(&self, id: Key, job: &impl Serialize) -> Result<()> {
+        self.kv.put(&JOBS, id, &serde_json::to_value(job)?)?;
+        self.flush()
+    }
+
+    pub fn log(&self, job: Key, line: String) -> Result<()> {
+        self.kv.put(&LOGS, (job, self.new_key()?), &line)
+    }
+
+    pub fn log_lines(&self, job: Key) -> Result<Vec<String>> {
+        self.kv.scan(&LOGS, job).map(|entry| Ok(entry?.1)).collect()
+    }
+
+    fn unknown(&self, kind: Kind, name: &str) -> anyhow::Error {
+        match self.names(kind) {
+            Ok(known) if known.is_empty() => {
+                anyhow::anyhow!("no {} named {name:?}: `stepherd import FILE --name SET` brings data in", kind.word())
+            }
+            Ok(known) => anyhow::anyhow!("no {} named {name:?}: this workspace has {}", kind.word(), known.join(", ")),
+            Err(error) => error,
+        }
+    }
+
+    fn all<V: DeserializeOwned>(&self, table: &Table<Key, V>) -> Result<Vec<V>> {
+        self.kv.scan(table, ()).map(|entry| Ok(entry?.1)).collect()
+    }
+
+    fn is_published(&self, key: Key) -> bool {
+        key.0 < self.hidden_from.load(Ordering::Acquire)
+    }
+}
