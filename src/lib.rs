@@ -1,1 +1,25 @@
+//! A terminal workbench for Math-Shepherd process supervision. `docs/architecture.md` maps these modules.
+#![deny(unsafe_code)]
 
+pub mod analysis;
+pub mod answer;
+pub mod cli;
+pub mod domain;
+pub mod environment;
+pub mod filter;
+pub mod formats;
+pub mod jobs;
+pub mod model;
+pub mod sampling;
+pub mod server;
+pub mod store;
+pub mod text;
+pub mod tui;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// This program, for starting a server or a download. On Linux it is found even after an upgrade has replaced its file.
+fn executable() -> std::io::Result<std::path::PathBuf> {
+    let path = std::env::current_exe()?;
+    Ok(if path.exists() { path } else { "/proc/self/exe".into() })
+}

@@ -1,0 +1,81 @@
+//! Things that belong together: equal answers, and problems cut from one template.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::answer::equivalent;
+use crate::domain::{Outcome, Verdict};
+
+/// The indexes of `verdicts`, grouped by outcome and equivalent answer. Correct ones come first, then the commonest.
+pub fn group_answers<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Vec<Vec<usize>> {
+    let mut groups: Vec<(&Verdict, Vec<usize>)> = Vec::new();
+    for (index, verdict) in verdicts.into_iter().enumerate() {
+        let same = |first: &Verdict| match (&first.answer, &verdict.answer) {
+            (Some(a), Some(b)) => a.text == b.text || equivalent(&a.text, &b.text) == Some(true),
+            (a, b) => a.is_none() && b.is_none(),
+        };
+        match groups.iter_mut().find(|(first, _)| first.outcome == verdict.outcome && same(first)) {
+            Some((_, members)) => members.push(index),
+            None => groups.push((verdict, vec![index])),
+        }
+    }
+    groups.sort_by_key(|(first, members)| (first.outcome != Outcome::Correct, std::cmp::Reverse(members.len())));
+    groups.into_iter().map(|(_, members)| members).collect()
+}
+
+/// What is left of a problem without its numbers, names, pronouns, spacing and punctuation.
+///
+/// Any capitalised word is taken for a name. That can only join templates, which is the safe side for a split.
+pub fn template_of(problem: &str) -> String {
+    static VARYING: LazyLock<Regex> = LazyLock::new(|| {
+        let numbers = "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen|twenty|thirty|forty|\
+                       fifty|sixty|seventy|eighty|ninety|hundred|thousand";
+        let words = format!(r"\b(\p{{Lu}}\p{{L}}*|he|she|him|his|her|hers|himself|herself|{numbers})\b");
+        Regex::new(&format!(r#"{words}|[\d\s.,?!;:'’"]"#)).expect("the pattern is valid")
+    });
+    VARYING.replace_all(problem, "").into_owned()
+}
+
+/// Deals groups of these sizes to parts, keeping each part as near its share as whole groups allow.
+pub fn deal(sizes: &[usize], shares: &[f64]) -> Vec<usize> {
+    let total = sizes.iter().sum::<usize>() as f64 / shares.iter().sum::<f64>();
+    let mut room: Vec<f64> = shares.iter().map(|share| share * total).collect();
+    let part = |&size: &usize| {
+        // Room as a fraction of the part, so that small parts are not left with only the last groups.
+        let fraction = |part: usize| (room[part] - size as f64 / 2.0) / shares[part];
+        let part = (0..shares.len()).rev().max_by(|&a, &b| fraction(a).total_cmp(&fraction(b))).unwrap_or(0);
+        room[part] -= size as f64;
+        part
+    };
+    sizes.iter().map(part).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::answer::{Reading, grade};
+
+    #[test]
+    fn equivalent_answers_share_a_group() {
+        let verdicts =
+            ["#### 0.5", "#### 3", "#### 1/2", "nothing", "#### 7"].map(|text| grade(Some("7"), text, Reading::Stated));
+        assert_eq!(group_answers(&verdicts), [vec![4], vec![0, 2], vec![1], vec![3]]);
+    }
+
+    #[test]
+    fn names_and_numbers_do_not_change_a_template() {
+        let template = template_of("Ann has 12 pens. She gives Bo's sister 3.5 of her pens. How many are left?");
+        assert_eq!(
+            template,
+            template_of("Émile has four pens . He gives Kim 's sister 1,000 of his pens . How many are left ?")
+        );
+        assert_ne!(template, template_of("Ann has 12 pens. She sells Bo's sister 3 of her pens. How many are left?"));
+    }
+
+    #[test]
+    fn parts_get_their_shares() {
+        let parts = deal(&[1; 100], &[0.8, 0.1, 0.1]);
+        assert_eq!([0, 1, 2].map(|part| parts.iter().filter(|&&dealt| dealt == part).count()), [80, 10, 10]);
+    }
+}

@@ -1,0 +1,151 @@
+//! Says why a step has its label, by rule, and claims no more than the counts support.
+
+use super::fisher::drop_p_value;
+use super::group_answers;
+use crate::domain::{Evidence, Labelling, Outcome, Rollout, StepLabel, Stop, Tally};
+
+/// A step is blamed only when the drop from the prefix before it is significant at this level.
+const LEVEL: f64 = 0.05;
+
+/// Sentences about step `number`. `rollouts` are that step's, and `evidence` is `None` for labels from a file or people.
+pub fn explain(labels: &Labelling, number: usize, evidence: Option<&Evidence>, rollouts: &[Rollout]) -> Vec<String> {
+    let Some(evidence) = evidence else {
+        let said = if labels.step(number).label().is_some() { "was given" } else { "was not given" };
+        return vec![format!("This label {said} by its source, which has no rollouts.")];
+    };
+    let gold = evidence.gold.as_deref().unwrap_or("the gold answer");
+    match labels.step(number) {
+        StepLabel::Unknown => {
+            vec!["This step lacks the rollouts that its label needs. Extend the labels to get them.".into()]
+        }
+        StepLabel::Given(_) => {
+            vec![
+                "Inferred, with no rollouts of its own: bisect assumes that a solution never recovers from an error."
+                    .into(),
+            ]
+        }
+        StepLabel::Terminal(outcome) => {
+            let answer = evidence.verdict.answer.as_ref().map_or("nothing", |answer| &answer.text);
+            vec![
+                format!("The final answer has been stated, so this step takes the solution's outcome: {outcome}."),
+                format!("It answers {answer}, and the gold is {gold} ({}).", evidence.verdict.rule),
+            ]
+        }
+        StepLabel::Sampled(tally) | StepLabel::StoppedEarly(tally) => {
+            let mut sentences = vec![count(labels, number, tally, gold)];
+            sentences.extend(reading(labels, number, tally));
+            sentences.push(answers(evidence, number));
+            sentences.extend(cautions(evidence, number, tally, rollouts));
+            sentences
+        }
+    }
+}
+
+/// The counts of the step before, where they can be compared: those that stopped early are biased.
+fn before(labels: &Labelling, number: usize) -> Option<Tally> {
+    match labels.step(number.checked_sub(1)?) {
+        StepLabel::Sampled(tally) if tally.decided() > 0 => Some(tally),
+        _ => None,
+    }
+}
+
+fn count(labels: &Labelling, number: usize, tally: Tally, gold: &str) -> String {
+    let (correct, decided) = (tally.correct, tally.decided());
+    if matches!(labels.step(number), StepLabel::StoppedEarly(_)) && correct > 0 {
+        return format!("Rollout {} reaches {gold}, and sampling stopped there.", tally.total());
+    }
+    let change = before(labels, number).map_or_else(String::new, |before| {
+        let word = match (correct * before.decided()).cmp(&(before.correct * decided)) {
+            std::cmp::Ordering::Less => "down from",
+            std::cmp::Ordering::Equal => "after",
+            std::cmp::Ordering::Greater => "up from",
+        };
+        format!(", {word} {} of {}", before.correct, before.decided())
+    });
+    format!("{correct} of {decided} rollouts reach {gold}{change}.")
+}
+
+/// What the counts do and do not say about the step.
+fn reading(labels: &Labelling, number: usize, tally: Tally) -> Option<String> {
+    if tally.label().is_none() {
+        return Some("Most were truncated or undecided, so the label is unknown, not bad.".into());
+    }
+    if labels.tallies().all(|(_, tally)| tally.correct == 0) {
+        return Some(
+            "The completer never solves this, from the problem alone or from any step here, so the label says little. \
+             Try a stronger completer."
+                .into(),
+        );
+    }
+    let p = before(labels, number).map(|before| drop_p_value(before, tally));
+    if let Some(p) = p.filter(|&p| p <= LEVEL) {
+        return Some(format!("The drop is significant (Fisher's p = {p:.3}), so it points at this step."));
+    }
+    if tally.correct > 0 {
+        return None;
+    }
+    if let Some((later, _)) = labels.tallies().find(|&(step, tally)| step > number && tally.correct > 0) {
+        return Some(format!("Rollouts from step {later} do succeed, so the answer is still within reach from here."));
+    }
+    Some(match (before(labels, number), p) {
+        (Some(Tally { correct: 0, .. }), _) => {
+            "None succeeded before this step either, so this does not blame it.".into()
+        }
+        (_, Some(p)) => format!(
+            "That is inconclusive (Fisher's p = {p:.2}): the drop may be chance. Try more rollouts or a stronger completer."
+        ),
+        (_, None) => "The step before has no full count to compare with, so this does not blame the step.".into(),
+    })
+}
+
+fn answers(evidence: &Evidence, number: usize) -> String {
+    let verdicts = &evidence.rollouts[number];
+    let groups = group_answers(verdicts).into_iter().map(|group| {
+        let verdict = &verdicts[group[0]];
+        format!("{} ×{}", verdict.answer.as_ref().map_or(verdict.outcome.name(), |answer| &answer.text), group.len())
+    });
+    format!("Answers: {}.", groups.collect::<Vec<_>>().join(", "))
+}
+
+fn cautions(evidence: &Evidence, number: usize, tally: Tally, rollouts: &[Rollout]) -> impl Iterator<Item = String> {
+    let gold = evidence.gold.as_deref().unwrap_or_default();
+    let has_gold =
+        |line: &str| line.split_whitespace().any(|word| word.trim_matches(['.', ',', '$', '*', '(', ')']) == gold);
+    let missed =
+        rollouts.iter().zip(&evidence.rollouts[number]).filter(|(_, verdict)| verdict.outcome != Outcome::Correct);
+    let suspects = missed.filter(|(rollout, _)| rollout.text.lines().last().is_some_and(has_gold)).count();
+    let prompted = rollouts.iter().filter(|rollout| rollout.stop == Stop::Prompted).count();
+    [
+        (tally.truncated as usize, "ran out of tokens: raise --max-tokens".to_owned()),
+        (tally.undecided as usize, "could not be decided by the checker, and are left out".to_owned()),
+        (prompted, "stated no answer until prompted".to_owned()),
+        (suspects, format!("missed with {gold} in the last line: check how the answer was read")),
+    ]
+    .into_iter()
+    .filter(|(count, _)| *count > 0)
+    .map(|(count, what)| format!("{count} {what}."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn said(counts: &[u32], number: usize) -> String {
+        let of = |&correct: &u32| StepLabel::Sampled(Tally { correct, wrong: 8 - correct, ..Tally::default() });
+        let labels = Labelling { start: of(&counts[0]), steps: counts[1..].iter().map(of).collect() };
+        let tally = labels.step(number).tally().unwrap();
+        format!("{} {}", count(&labels, number, tally, "18"), reading(&labels, number, tally).unwrap_or_default())
+    }
+
+    #[test]
+    fn only_a_significant_drop_blames_a_step() {
+        assert!(said(&[6, 0], 1).starts_with("0 of 8 rollouts reach 18, down from 6 of 8. The drop is significant"));
+        assert!(said(&[4, 0], 1).contains("significant (Fisher's p = 0.038)"));
+        assert!(said(&[3, 0], 1).contains("inconclusive"));
+        assert!(said(&[1, 0], 1).contains("inconclusive"));
+        assert!(said(&[6, 0, 0], 2).contains("does not blame"));
+        assert!(said(&[1, 0, 2], 1).contains("from step 2 do succeed"));
+        assert!(said(&[0, 0, 0], 1).contains("never solves"));
+        assert_eq!(said(&[3, 5], 1), "5 of 8 rollouts reach 18, up from 3 of 8. ");
+    }
+}

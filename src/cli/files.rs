@@ -1,0 +1,155 @@
+//! `import` and `export`.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+
+use super::{Run, datasets};
+use crate::domain::{Name, Record};
+use crate::filter::Filter;
+use crate::formats::{ExportFormat, ReadOptions, Reader, Written};
+use crate::server::protocol::{self, Imported, InputFile};
+use crate::text::one_line;
+
+/// The records that `--preview` shows, and the conflicts that an import lists in words.
+const SHOWN: usize = 5;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = datasets::help())]
+pub struct Import {
+    /// A file, - for stdin, or a public data set
+    file: PathBuf,
+    /// The new set's name. Labels and scores in the file take it too, unless they have their own
+    #[arg(long, value_name = "SET")]
+    name: Option<Name>,
+    #[command(flatten)]
+    options: ReadOptions,
+    /// Put this before the names of the file's labels and scores
+    #[arg(long, value_name = "TEXT")]
+    prefix: Option<Name>,
+    /// Show how the first rows would be read and split, and import nothing
+    #[arg(long)]
+    preview: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Export {
+    set: String,
+    #[arg(long, value_name = "F", default_value = "stepherd")]
+    format: ExportFormat,
+    /// The labels to write [default: all that cover the set]
+    #[arg(long, value_name = "L")]
+    labels: Vec<String>,
+    /// The scores to write [default: all that cover the set]
+    #[arg(long, value_name = "S")]
+    scores: Vec<String>,
+    /// Only what matches this filter (see `stepherd filter --help`)
+    #[arg(long = "where", value_name = "FILTER")]
+    filter: Option<Filter>,
+    /// Write here, whole or not at all [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn import(Import { file, name, options, prefix, preview }: Import, run: &Run) -> Result<()> {
+    let public = if file.is_file() { None } else { datasets::find(&file.to_string_lossy())? };
+    let stem = || file.file_name()?.to_str()?.replace(':', "-").split('.').next()?.parse().ok();
+    let name = name.or_else(stem).context("give the new set a name with --name SET")?;
+    let mut spooled = None;
+    let files = match public {
+        Some(part) => part.download(run.console)?,
+        None => vec![local(&file, &mut spooled).with_context(|| format!("cannot read {}", file.display()))?],
+    };
+    if preview {
+        return show(&files[0], &name, &options, run);
+    }
+    let imported = run.ask(protocol::Import { files, name, options, prefix })?;
+    imported.notes.iter().for_each(|note| run.console.note(note));
+    for conflict in imported.gold_conflicts.iter().take(SHOWN) {
+        let (id, start) = (conflict.id.0.short(), one_line(&conflict.problem).chars().take(50).collect::<String>());
+        run.console.note(&format!(
+            "gold conflict: kept {}, not {}, for problem {id} ({start}…)",
+            conflict.kept, conflict.ignored
+        ));
+    }
+    run.report(&imported, |Imported { name, format, problems, solutions, steps, with_gold, skipped, gold_conflicts, .. }| {
+        let extras = [(*skipped, "rows skipped"), (gold_conflicts.len(), "gold conflicts (`stepherd gold` corrects one)")];
+        let extras: String = extras.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {count} {what}")).collect();
+        format!("Imported {name} ({format}): {problems} problems, {with_gold} with gold; {solutions} solutions, {steps} steps{extras}.")
+    })
+}
+
+/// The server reads the file itself, so a pipe, or anything else that only this process can see, is copied first.
+fn local(file: &Path, spooled: &mut Option<NamedTempFile>) -> Result<InputFile> {
+    let (mut source, name): (Box<dyn Read>, _) = match file.to_str() {
+        Some("-") => (Box::new(std::io::stdin()), "stdin".to_owned()),
+        _ => (Box::new(File::open(file)?), file.display().to_string()),
+    };
+    ensure!(!file.is_dir(), "it is a folder");
+    let path = match file.canonicalize() {
+        Ok(path) if name != "stdin" && path.is_file() && !path.starts_with("/dev/fd") => path,
+        _ => {
+            let copy = spooled.insert(NamedTempFile::new()?);
+            std::io::copy(&mut source, copy)?;
+            copy.path().to_owned()
+        }
+    };
+    Ok(InputFile { path, name })
+}
+
+fn show(file: &InputFile, name: &str, options: &ReadOptions, run: &Run) -> Result<()> {
+    let mut reader = Reader::open(&file.path, name, options).with_context(|| file.name.clone())?;
+    let records = reader.by_ref().take(SHOWN).collect::<Result<Vec<_>>>().with_context(|| file.name.clone())?;
+    let as_json = |record: &Record| {
+        let steps = record.candidate.iter().flat_map(|candidate| candidate.steps.iter()).collect::<Vec<_>>();
+        serde_json::json!({ "problem": record.problem, "gold": record.gold, "steps": steps })
+    };
+    let preview =
+        serde_json::json!({ "format": reader.format(), "rows": records.iter().map(as_json).collect::<Vec<_>>() });
+    run.report(&preview, |_| {
+        let mut text = format!("Format: {}\n", reader.format());
+        for Record { problem, gold, candidate, .. } in &records {
+            text += &format!("\nProblem: {problem}\nGold: {}\n", gold.as_deref().unwrap_or("none"));
+            for (step, number) in candidate.iter().flat_map(|candidate| candidate.steps.iter()).zip(1..) {
+                let labels = candidate.iter().flat_map(|candidate| candidate.labels.values());
+                let labels: String = labels.map(|labels| format!("[{}] ", labels.step(number))).collect();
+                text += &format!("{number:>3}  {labels}{}\n", step.replace('\n', "\n     "));
+            }
+        }
+        text
+    })
+}
+
+pub fn export(Export { set, format, labels, scores, filter, output }: Export, run: &Run) -> Result<()> {
+    let request = protocol::Export { set, format, labels, scores, filter };
+    let written = match output.filter(|path| path != Path::new("-")) {
+        None => run.stream(request, |bytes| run.console.output(bytes))?,
+        Some(path) => {
+            let written = replace(&path, |file| run.stream(request, |bytes| Ok(file.write_all(bytes)?)))?;
+            run.report(&written, |Written { rows, .. }| format!("Wrote {rows} rows to {}.", path.display()))?;
+            written
+        }
+    };
+    written.left_out.iter().for_each(|note| run.console.note(note));
+    Ok(())
+}
+
+/// Writes a file beside `path` and renames it, so a failure leaves what was there. A pipe or a device is written to.
+pub(super) fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    let cannot = || format!("cannot write {}", path.display());
+    if path.exists() && !path.is_file() || path.starts_with("/dev/fd") || path == Path::new("/dev/stdout") {
+        return write(&mut File::options().append(true).open(path).with_context(cannot)?);
+    }
+    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let permissions = target.metadata().map_or(PermissionsExt::from_mode(0o666), |found| found.permissions());
+    let folder = target.parent().with_context(cannot)?;
+    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder).with_context(cannot)?;
+    let result = write(file.as_file_mut())?;
+    file.as_file().sync_all().with_context(cannot)?;
+    file.persist(&target).with_context(cannot)?;
+    Ok(result)
+}

@@ -1,0 +1,123 @@
+//! Commands about the workspace's named things.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Run, table};
+use crate::domain::{Catalogue, Name, SetInfo, SourceInfo};
+use crate::filter;
+use crate::jobs::Selection;
+use crate::server::Place;
+use crate::server::protocol::{self, Combine, Grouping, List};
+use crate::text::one_line;
+
+#[derive(Debug, clap::Args)]
+pub struct Sample {
+    set: String,
+    /// Problems to draw. Each comes with all its solutions
+    #[arg(short, value_parser = clap::value_parser!(u32).range(1..))]
+    n: u32,
+    #[arg(long, value_name = "NEWSET")]
+    name: Name,
+    /// Draw only from what matches this filter
+    #[arg(long = "where", value_name = "FILTER")]
+    filter: Option<filter::Filter>,
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Filter {
+    set: String,
+    #[arg(long = "where", value_name = "FILTER")]
+    filter: filter::Filter,
+    #[arg(long, value_name = "NEWSET")]
+    name: Name,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Merge {
+    /// A solution that is in several of them is in the new set that many times
+    #[arg(required = true, num_args = 2.., value_name = "SET")]
+    sets: Vec<String>,
+    #[arg(long, value_name = "NEWSET")]
+    name: Name,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Split {
+    set: String,
+    /// The new sets and their proportions, such as train=80,val=10,test=10
+    #[arg(long, required = true, value_name = "NAME=SHARE", value_delimiter = ',', value_parser = part)]
+    into: Vec<(Name, f64)>,
+    #[arg(long, default_value = "template")]
+    by: Grouping,
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+fn part(text: &str) -> Result<(Name, f64)> {
+    let (name, share) = text.split_once('=').context("write NAME=SHARE, such as train=80")?;
+    let share: f64 = share.trim().trim_end_matches('%').parse()?;
+    ensure!(share.is_finite() && share > 0.0, "a share must be above 0");
+    Ok((name.trim().parse()?, share))
+}
+
+pub fn filter_help() -> String {
+    let rows: Vec<_> =
+        filter::SYNTAX.iter().map(|(example, meaning)| vec![format!("  {example}"), meaning.to_string()]).collect();
+    format!("Filters:\n{}", table(&rows))
+}
+
+pub fn init(run: &Run) -> Result<()> {
+    let folder = Place::find(run.workspace.or(Some(Path::new(Place::LOCAL))))?.folder;
+    run.report(&serde_json::json!({ "workspace": folder }), |_| format!("The workspace is {}.", folder.display()))
+}
+
+pub fn list(run: &Run) -> Result<()> {
+    run.report(&run.ask(List { starter: false })?, |Catalogue { sets, labels, scores }| {
+        if sets.is_empty() {
+            return "This workspace is empty. `stepherd import FILE --name SET` fills it, and `stepherd` shows the starter.".into();
+        }
+        let set = |set: &SetInfo| ["set".into(), set.name.clone(), set.size(), one_line(&set.origin.to_string())].to_vec();
+        let source = |kind: &str, source: &SourceInfo| {
+            vec![kind.into(), source.name.clone(), format!("{} solutions", source.solutions), one_line(&source.origin.to_string())]
+        };
+        let rows = sets.iter().map(set).chain(labels.iter().map(|one| source("labels", one)));
+        table(&rows.chain(scores.iter().map(|one| source("scores", one))).collect::<Vec<_>>())
+    })
+}
+
+pub fn sample(Sample { set, n, name, filter, seed }: Sample, run: &Run) -> Result<()> {
+    let command = format!("sample {set} -n {n} --seed {seed}{}", filter.as_ref().map(where_flag).unwrap_or_default());
+    let selection = Selection { filter, sample: Some(n), seed, limit: None };
+    run.report(&run.ask(Combine { sets: vec![set], selection, name, command })?, made)
+}
+
+pub fn filter(Filter { set, filter, name }: Filter, run: &Run) -> Result<()> {
+    let command = format!("filter {set}{}", where_flag(&filter));
+    let selection = Selection { filter: Some(filter), ..Selection::default() };
+    run.report(&run.ask(Combine { sets: vec![set], selection, name, command })?, made)
+}
+
+pub fn merge(Merge { sets, name }: Merge, run: &Run) -> Result<()> {
+    let command = format!("merge {}", sets.join(" "));
+    run.report(&run.ask(Combine { sets, selection: Selection::default(), name, command })?, made)
+}
+
+pub fn split(Split { set, into, by, seed }: Split, run: &Run) -> Result<()> {
+    ensure!(into.len() > 1, "a split needs two parts or more, such as --into train=80,test=20");
+    let parts = into.iter().map(|(name, share)| format!("{name}={share}")).collect::<Vec<_>>().join(",");
+    let command = format!("split {set} --into {parts} --by {} --seed {seed}", format!("{by:?}").to_lowercase());
+    let sets = run.ask(protocol::Split { set, parts: into, by, seed, command })?;
+    run.report(&sets, |sets| sets.iter().map(made).collect::<Vec<_>>().join("\n"))
+}
+
+fn where_flag(filter: &filter::Filter) -> String {
+    format!(" --where {}", shlex::try_quote(&filter.to_string()).unwrap_or_default())
+}
+
+fn made(set: &SetInfo) -> String {
+    format!("Made {}: {}.", set.name, set.size())
+}

@@ -1,0 +1,105 @@
+//! Picks the problems and solutions of a set that a job or a command works on.
+
+use anyhow::{Result, ensure};
+
+use super::Selection;
+use super::grading::graded_record;
+use crate::domain::{Digest, ProblemId};
+use crate::filter::Filter;
+use crate::store::{Problem, Row, Set, Sources, Store};
+
+/// A filter whose source names have been checked against a store.
+pub struct Sieve<'a> {
+    store: &'a Store,
+    filter: Option<(&'a Filter, Sources)>,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(store: &'a Store, filter: Option<&'a Filter>) -> Result<Self> {
+        let checked = |filter: &'a Filter| {
+            store.sources(&filter.labels(), &filter.scores())?;
+            // A filter can also ask about any source, without naming one.
+            Ok::<_, anyhow::Error>((filter, store.all_sources()?))
+        };
+        Ok(Self { store, filter: filter.map(checked).transpose()? })
+    }
+
+    pub fn passes(&self, row: &Row) -> Result<bool> {
+        let Some((filter, sources)) = &self.filter else { return Ok(true) };
+        Ok(filter.matches(&graded_record(self.store, row, sources)?))
+    }
+
+    /// The rows of one problem that pass.
+    pub fn member(&self, set: &Set, member: u32) -> Result<Vec<Row>> {
+        let rows = self.store.member(set, member)?.into_iter();
+        rows.filter_map(|row| self.passes(&row).map(|passes| passes.then_some(row)).transpose()).collect()
+    }
+}
+
+/// One problem, with those of its rows that passed the filter. There is at least one.
+pub struct Chosen {
+    pub rows: Vec<Row>,
+}
+
+impl Chosen {
+    pub fn problem(&self, store: &Store) -> Result<Problem> {
+        store.problem(self.rows[0].problem)
+    }
+
+    /// From 1, as people see it.
+    pub fn number(&self) -> u32 {
+        self.rows[0].member + 1
+    }
+}
+
+/// Where a thing falls in a seeded shuffle. It comes from content, so a draw is the same in every workspace.
+pub fn shuffled(seed: u64, content: Digest) -> Digest {
+    Digest::of([&seed.to_le_bytes()[..], &content.bytes()])
+}
+
+/// The chosen problems, in the set's order. `tick` is called for each problem looked at, and can stop the search.
+pub fn choose(
+    store: &Store,
+    set: &Set,
+    selection: &Selection,
+    tick: impl Fn(u32) -> Result<()>,
+) -> Result<Vec<Chosen>> {
+    let sieve = Sieve::new(store, selection.filter.as_ref())?;
+    let mut chosen = Vec::new();
+    for member in 0..set.info.problems as u32 {
+        tick(member)?;
+        let rows = sieve.member(set, member)?;
+        chosen.extend((!rows.is_empty()).then_some(Chosen { rows }));
+        if selection.limit == Some(chosen.len() as u32) {
+            break;
+        }
+    }
+    ensure!(!chosen.is_empty(), "nothing in {} matches", set.info.name);
+    if let Some(count) = selection.sample {
+        let place = |one: Chosen| Ok((shuffled(selection.seed, ProblemId::of(&one.problem(store)?.text).0), one));
+        let mut places = chosen.into_iter().map(place).collect::<Result<Vec<_>>>()?;
+        places.sort_by_key(|(place, _)| *place);
+        chosen = places.into_iter().take(count as usize).map(|(_, one)| one).collect();
+        chosen.sort_by_key(Chosen::number);
+    }
+    Ok(chosen)
+}
+
+impl super::Context<'_> {
+    /// The job's problems. Where it needs gold answers, those without are counted and left out.
+    pub(super) fn choose(&mut self, set: &str, selection: &Selection, needs_gold: bool) -> Result<Vec<Chosen>> {
+        let all = choose(self.store, &self.store.set(set)?, selection, |_| self.monitor.stage("reading the set"))?;
+        let (total, mut chosen) = (all.len(), Vec::new());
+        for one in all {
+            if !needs_gold || one.problem(self.store)?.gold.is_some() {
+                chosen.push(one);
+            }
+        }
+        ensure!(
+            !chosen.is_empty(),
+            "no problem of {set} has a gold answer: import a file that has them, under any name"
+        );
+        self.counts.skipped = (total - chosen.len()) as u64;
+        Ok(chosen)
+    }
+}

@@ -1,0 +1,59 @@
+//! Requests about jobs.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Answer, Outlet, Workspace};
+use crate::jobs::{Progress, Unit};
+use crate::server::protocol::{Control, Log, ServerStatus, Status, Submit, Wait};
+use crate::server::{Job, JobState};
+use crate::store::Key;
+
+impl Answer for Status {
+    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<ServerStatus> {
+        Ok(ServerStatus {
+            server_pid: std::process::id(),
+            revision: workspace.store.revision(),
+            jobs: workspace.queue.jobs(),
+        })
+    }
+}
+
+impl Answer for Submit {
+    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Job> {
+        workspace.queue.check_unclaimed(self.spec.output())?;
+        workspace.act(|store| self.spec.check(store))?;
+        workspace.queue.submit(self.spec, self.environment)
+    }
+}
+
+impl Answer for Control {
+    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Job> {
+        workspace.queue.control(&self.job, self.action, self.environment)
+    }
+}
+
+impl Answer for Wait {
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Job> {
+        // By number from here on, in case a later job takes the name.
+        let number = format!("#{}", workspace.queue.job(&self.job)?.id);
+        loop {
+            let job = workspace.queue.job(&number)?;
+            match job.state {
+                JobState::Queued => {
+                    outlet.progress(Progress::of("waiting for the job before it", 0, 0, Unit::Solutions))?
+                }
+                JobState::Running => outlet.progress(job.progress)?,
+                _ => return Ok(job),
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+impl Answer for Log {
+    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Vec<String>> {
+        workspace.store.log_lines(Key(workspace.queue.job(&self.job)?.id))
+    }
+}

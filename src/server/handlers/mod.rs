@@ -1,0 +1,51 @@
+//! How each request is answered.
+
+mod browse;
+mod correct;
+mod export;
+mod import;
+mod jobs;
+mod sets;
+mod why;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Workspace;
+use super::listen::Outlet;
+use super::protocol::Ask;
+use crate::domain::{ProblemId, SolutionId, Steps};
+use crate::store::{Key, Problem, Store};
+
+pub(super) trait Answer: Ask {
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Self::Reply>;
+}
+
+/// A solution that a user has named.
+struct Named {
+    key: Key,
+    id: SolutionId,
+    problem: Problem,
+    steps: Steps,
+}
+
+impl Named {
+    fn find(store: &Store, digits: &str) -> Result<Self> {
+        let key = store.find_solution(digits)?;
+        Self::at(
+            store,
+            key.with_context(|| format!("no solution has the id {digits}: `stepherd export SET` shows ids"))?,
+        )
+    }
+
+    fn at(store: &Store, key: Key) -> Result<Self> {
+        let (problem, steps) = store.solution(key)?;
+        let problem = store.problem(problem)?;
+        Ok(Self { key, id: SolutionId::of(ProblemId::of(&problem.text), steps.iter()), problem, steps })
+    }
+
+    fn check_step(&self, step: usize, first: usize) -> Result<()> {
+        let last = self.steps.len();
+        ensure!((first..=last).contains(&step), "there is no step {step}: give one from {first} to {last}");
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! Sets from sets. They share their solutions, so labels and reviews follow.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+
+use super::{Answer, Outlet, Workspace};
+use crate::analysis::{deal, template_of};
+use crate::domain::{Digest, Name, Origin, ProblemId, SetInfo};
+use crate::jobs::select::{Chosen, choose, shuffled};
+use crate::jobs::{Progress, Selection, Unit};
+use crate::server::protocol::{Combine, Grouping, Split};
+use crate::store::{Kind, Store};
+
+impl Answer for Combine {
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<SetInfo> {
+        let chosen = workspace.act(|store| {
+            check_name(workspace, store, &self.name)?;
+            self.sets.iter().map(|set| read(store, set, &self.selection, outlet)).collect::<Result<Vec<_>>>()
+        })?;
+        write(&workspace.store, &self.name, &self.command, chosen.into_iter().flatten())
+    }
+}
+
+impl Answer for Split {
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Vec<SetInfo>> {
+        let parts = workspace.act(|store| self.parts(workspace, store, outlet))?;
+        let named = self.parts.iter().zip(parts);
+        named.map(|((name, _), problems)| write(&workspace.store, name, &self.command, problems.into_iter())).collect()
+    }
+}
+
+impl Split {
+    fn parts(&self, workspace: &Workspace, store: &Store, outlet: &Outlet) -> Result<Vec<Vec<Chosen>>> {
+        for (index, (name, _)) in self.parts.iter().enumerate() {
+            ensure!(self.parts[..index].iter().all(|(earlier, _)| earlier != name), "two parts are named {name}");
+            check_name(workspace, store, name)?;
+        }
+        let mut groups: BTreeMap<Digest, Vec<Chosen>> = BTreeMap::new();
+        for one in read(store, &self.set, &Selection::default(), outlet)? {
+            let text = one.problem(store)?.text;
+            let group =
+                if self.by == Grouping::Template { Digest::of([template_of(&text)]) } else { ProblemId::of(&text).0 };
+            groups.entry(shuffled(self.seed, group)).or_default().push(one);
+        }
+        let (sizes, shares): (Vec<_>, Vec<_>) =
+            (groups.values().map(Vec::len).collect(), self.parts.iter().map(|part| part.1).collect());
+        let mut parts: Vec<Vec<Chosen>> = self.parts.iter().map(|_| Vec::new()).collect();
+        groups.into_values().zip(deal(&sizes, &shares)).for_each(|(group, part)| parts[part].extend(group));
+        for ((name, _), part) in self.parts.iter().zip(&mut parts) {
+            ensure!(
+                !part.is_empty(),
+                "{name} would be empty: {} has only {} groups of problems to deal",
+                self.set,
+                sizes.len()
+            );
+            part.sort_by_key(Chosen::number);
+        }
+        Ok(parts)
+    }
+}
+
+fn check_name(workspace: &Workspace, store: &Store, name: &str) -> Result<()> {
+    workspace.queue.check_unclaimed((Kind::Set, name))?;
+    store.check_free(Kind::Set, name)
+}
+
+fn read(store: &Store, set: &str, selection: &Selection, outlet: &Outlet) -> Result<Vec<Chosen>> {
+    let set = store.set(set)?;
+    choose(store, &set, selection, |done| match done % 64 {
+        0 => outlet.progress(Progress::of("reading the set", done.into(), set.info.problems as u64, Unit::Percent)),
+        _ => Ok(()),
+    })
+}
+
+fn write(store: &Store, name: &Name, command: &str, problems: impl Iterator<Item = Chosen>) -> Result<SetInfo> {
+    let mut writer = store.new_set(name, Origin::Derived { command: command.to_owned() }, None)?;
+    problems.flat_map(|one| one.rows).try_for_each(|row| writer.copy(row))?;
+    writer.publish(&[])
+}

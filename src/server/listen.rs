@@ -1,0 +1,133 @@
+//! The server process: its socket, its connections, and when it ends.
+
+use std::fs::TryLockError;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::protocol::{self, Frame, Hello, Request};
+use super::{Place, Queue, Workspace};
+use crate::jobs::Progress;
+use crate::store::Store;
+
+/// How long it stays with no client and no job. Long enough for a script's next command to find the model loaded.
+const LINGER: Duration = Duration::from_secs(5);
+const MAX_REQUEST_BYTES: u64 = 16 << 20;
+
+/// Runs until it is idle or told to stop. It ends at once, and well, if another server has the workspace.
+pub fn serve(place: &Place) -> Result<()> {
+    let lock = place.lock_file()?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => return Ok(()),
+        locked => locked.context("cannot lock the workspace")?,
+    }
+    // Leaves the terminal's session, so that closing the terminal or pressing Ctrl-C does not reach the jobs.
+    rustix::process::setsid().ok();
+    rayon::ThreadPoolBuilder::new().start_handler(|_| yield_to_others()).build_global()?;
+    let store = Arc::new(Store::open(&place.folder)?);
+    let workspace = Arc::new(Workspace { queue: Queue::open(store.clone())?, store, preview: None.into() });
+
+    let socket = place.socket()?;
+    // Only the holder of the lock comes here, so a socket that exists is a dead server's.
+    std::fs::remove_file(&socket).ok();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(async { accept(UnixListener::bind(&socket)?, &workspace).await });
+    std::fs::remove_file(&socket).ok();
+    workspace.queue.shut_down();
+    served.and(workspace.store.flush())?;
+    // The database and the lock must go together, and a request that is still being answered holds the first.
+    std::process::exit(0)
+}
+
+/// Model work runs at a lower priority than browsing. Only Linux has a priority for each thread.
+fn yield_to_others() {
+    #[cfg(target_os = "linux")]
+    rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10).ok();
+}
+
+async fn accept(listener: UnixListener, workspace: &Arc<Workspace>) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut last_busy = Instant::now();
+    // Each connection, and each request still being answered, holds the workspace.
+    let busy = || Arc::strong_count(workspace) > 1 || workspace.queue.is_active();
+    while last_busy.elapsed() < LINGER {
+        tokio::select! {
+            accepted = listener.accept() => if let Ok((stream, _)) = accepted {
+                let hello = Hello { build: protocol::build(), pid: std::process::id(), busy: busy() };
+                tokio::spawn(converse(stream, hello, workspace.clone()));
+            },
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            () = tokio::time::sleep(LINGER / 10) => {}
+        }
+        if busy() {
+            last_busy = Instant::now();
+        }
+    }
+    Ok(())
+}
+
+async fn converse(mut stream: UnixStream, hello: Hello, workspace: Arc<Workspace>) -> Result<()> {
+    let (reader, mut writer) = stream.split();
+    let mut reader = BufReader::new(reader);
+    writer.write_all(&line(serde_json::to_vec(&hello)?)).await?;
+    loop {
+        let mut request = Vec::new();
+        ensure!((&mut reader).take(MAX_REQUEST_BYTES).read_until(b'\n', &mut request).await? > 0, "the client left");
+        let ((sender, mut frames), workspace) = (mpsc::channel(8), workspace.clone());
+        let work = tokio::task::spawn_blocking(move || {
+            // serde's own message could quote the request, which may hold the client's environment.
+            let request: Request = serde_json::from_slice(&request)
+                .map_err(|_| anyhow!("the server cannot read this request: run `stepherd stop`, and try again"))?;
+            request.answer(&workspace, &Outlet(sender))
+        });
+        loop {
+            tokio::select! {
+                frame = frames.recv() => match frame {
+                    Some(frame) => writer.write_all(&frame).await?,
+                    None => break,
+                },
+                // A client says nothing while it waits, so this is its leaving. Dropping `frames` tells the work.
+                _ = reader.fill_buf() => return Ok(()),
+            }
+        }
+        let reply =
+            work.await.unwrap_or_else(|_| Err(anyhow!("the server hit a bug: see server.log in the workspace")));
+        let reply = reply.or_else(|error| serde_json::to_vec(&Frame::<()>::Failed(format!("{error:#}"))))?;
+        writer.write_all(&line(reply)).await?;
+    }
+}
+
+fn line(mut json: Vec<u8>) -> Vec<u8> {
+    json.push(b'\n');
+    json
+}
+
+/// The way back to the client, while its request is being answered.
+pub(super) struct Outlet(mpsc::Sender<Vec<u8>>);
+
+impl Outlet {
+    /// Never waits, so a client that has stopped reading cannot hold up a write. Fails once the client has gone.
+    pub fn progress(&self, progress: Progress) -> Result<()> {
+        ensure!(!self.0.is_closed(), "the client left");
+        self.0.try_send(line(serde_json::to_vec(&Frame::<()>::Progress(progress))?)).ok();
+        Ok(())
+    }
+}
+
+impl std::io::Write for &Outlet {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        let mut frame = line(serde_json::to_vec(&Frame::<()>::Output(bytes.len()))?);
+        frame.extend(bytes);
+        self.0.blocking_send(frame).map(|()| bytes.len()).map_err(|_| std::io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! The one process that owns a workspace, the requests that it answers, and the client that sends them.
+
+mod client;
+mod handlers;
+mod listen;
+mod place;
+pub mod protocol;
+mod queue;
+mod starter;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+pub use client::{Client, Event};
+pub use listen::serve;
+pub use place::Place;
+pub use queue::{Action, Job, JobState};
+
+use crate::store::Store;
+use queue::Queue;
+
+/// What requests are answered from.
+struct Workspace {
+    store: Arc<Store>,
+    queue: Arc<Queue>,
+    /// The starter, while it is only being looked at.
+    preview: Mutex<Option<Arc<Store>>>,
+}
+
+impl Workspace {
+    fn is_empty(&self) -> Result<bool> {
+        Ok(self.store.catalogue()?.sets.is_empty())
+    }
+
+    /// The store to read. An empty workspace shows the starter without holding it.
+    fn view(&self) -> Result<Arc<Store>> {
+        let mut preview = self.preview.lock();
+        if !self.is_empty()? {
+            *preview = None;
+            return Ok(self.store.clone());
+        }
+        if let Some(store) = &*preview {
+            return Ok(store.clone());
+        }
+        let store = Store::temporary()?;
+        starter::install(&store)?;
+        Ok(preview.insert(Arc::new(store)).clone())
+    }
+
+    /// The store to change, once `check` has passed on what the user sees. Acting on the starter is what stores it.
+    fn act<T>(&self, check: impl Fn(&Store) -> Result<T>) -> Result<T> {
+        if self.is_empty()? {
+            check(&*self.view()?)?;
+            let _alone = self.preview.lock();
+            if self.is_empty()? {
+                starter::install(&self.store)?;
+            }
+        }
+        check(&self.store)
+    }
+}

@@ -1,0 +1,228 @@
+//! What clients ask and what the server answers: a line of JSON each way, with progress and raw output between.
+
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Job};
+use crate::domain::{
+    Catalogue, Judgement, Name, Origin, Override, Record, Review, Rollout, SetInfo, SolutionId, StepLabel, Verdict,
+};
+use crate::environment::Environment;
+use crate::filter::Filter;
+use crate::formats::{ExportFormat, ReadOptions, Written};
+use crate::jobs::{JobSpec, Progress, Selection};
+use crate::store::GoldConflict;
+
+/// The server's first line. Every version must be able to read every other's, so only add optional fields.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub build: String,
+    pub pid: u32,
+    /// It has jobs or other clients.
+    pub busy: bool,
+}
+
+/// The version and the features, so that a CPU server never takes a CUDA client's job.
+pub fn build() -> String {
+    let features = [(cfg!(feature = "cuda"), "+cuda"), (cfg!(feature = "metal"), "+metal")];
+    [crate::VERSION].into_iter().chain(features.iter().filter(|(on, _)| *on).map(|(_, name)| *name)).collect()
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Frame<T> {
+    Progress(Progress),
+    /// This many bytes of output follow the line.
+    Output(usize),
+    Done(T),
+    Failed(String),
+}
+
+pub trait Ask: Into<Request> {
+    type Reply: Serialize + DeserializeOwned;
+}
+
+macro_rules! requests {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $kind:ty),* } -> $reply:ty;)*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Debug, Clone, Serialize, Deserialize)]
+            pub struct $name { $(pub $field: $kind),* }
+
+            impl Ask for $name {
+                type Reply = $reply;
+            }
+
+            impl From<$name> for Request {
+                fn from(request: $name) -> Self {
+                    Self::$name(Box::new(request))
+                }
+            }
+        )*
+
+        #[derive(Debug, Serialize, Deserialize)]
+        pub enum Request { $($name(Box<$name>)),* }
+
+        impl Request {
+            pub(super) fn answer(
+                self,
+                workspace: &super::Workspace,
+                outlet: &super::listen::Outlet,
+            ) -> anyhow::Result<Vec<u8>> {
+                use super::handlers::Answer;
+                match self {
+                    $(Self::$name(request) => Ok(serde_json::to_vec(&Frame::Done(request.answer(workspace, outlet)?))?)),*
+                }
+            }
+        }
+    };
+}
+
+requests! {
+    Status {} -> ServerStatus;
+    /// With `starter`, an empty workspace lists the starter.
+    List { starter: bool } -> Catalogue;
+    Submit { spec: JobSpec, environment: Environment } -> Job;
+    /// `job` is a name or a number. A pause or a cancel is answered once the job has stopped.
+    Control { job: String, action: Action, environment: Environment } -> Job;
+    /// Reports progress until the job stops.
+    Wait { job: String } -> Job;
+    Log { job: String } -> Vec<String>;
+
+    /// `prefix` goes before the names of the files' labels and scores.
+    Import { files: Vec<InputFile>, name: Name, options: ReadOptions, prefix: Option<Name> } -> Imported;
+    /// With no `labels`, all that cover the set are written, and likewise `scores`.
+    Export { set: String, format: ExportFormat, labels: Vec<String>, scores: Vec<String>, filter: Option<Filter> } -> Written;
+    /// A new set of the chosen problems of `sets`. `command` is recorded as its origin.
+    Combine { sets: Vec<String>, selection: Selection, name: Name, command: String } -> SetInfo;
+    /// Deals a set's problems to new sets, in these proportions.
+    Split { set: String, parts: Vec<(Name, f64)>, by: Grouping, seed: u64, command: String } -> Vec<SetInfo>;
+
+    /// Looks for problems that match for a moment, from number `from` on.
+    Find { set: String, filter: Filter, from: u32 } -> Found;
+    Summaries { set: String, members: Vec<u32> } -> Vec<Summary>;
+    /// A problem's records, with all their labels and scores.
+    Open { set: String, member: u32, filter: Option<Filter> } -> Vec<Record>;
+    /// `solution` is the start of an id. With no `labels`, the newest that cover it, those with rollouts first.
+    Why { solution: String, step: usize, labels: Option<String> } -> Explanation;
+
+    Mark { solution: String, step: usize, verdict: Judgement, reviewer: String, note: Option<String> } -> Review;
+    /// `id` is a problem's, or one of its solutions'. It gives the gold that was there.
+    SetGold { id: String, gold: String } -> Option<String>;
+    /// Corrects the verdict on a solution, or on one of its rollouts. `None` takes a correction back.
+    Correct { solution: String, rollout: Option<RolloutPlace>, correction: Option<Override> } -> Verdict;
+    Regrade { labels: String, dry_run: bool } -> Regraded;
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServerStatus {
+    pub server_pid: u32,
+    /// It changes whenever the workspace does.
+    pub revision: u64,
+    pub jobs: Vec<Job>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct InputFile {
+    /// Absolute, and a regular file.
+    pub path: PathBuf,
+    /// What the user calls it.
+    pub name: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Imported {
+    pub name: String,
+    pub format: String,
+    pub problems: usize,
+    pub solutions: usize,
+    pub steps: usize,
+    pub with_gold: usize,
+    pub skipped: usize,
+    pub gold_conflicts: Vec<GoldConflict>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Grouping {
+    /// Problems that differ only in names and numbers stay together
+    Template,
+    /// Each problem goes its own way, with all its solutions
+    Problem,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Found {
+    pub members: Vec<u32>,
+    /// Where to go on from. `None` at the end of the set.
+    pub next: Option<u32>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Summary {
+    pub member: u32,
+    /// The start of the problem.
+    pub text: String,
+    /// `None` with no gold answer.
+    pub correct: Option<usize>,
+    pub solutions: usize,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Explanation {
+    pub solution: SolutionId,
+    pub step: usize,
+    pub labels: String,
+    /// `good`, `bad` or `unknown`.
+    pub verdict: String,
+    pub hard: Option<bool>,
+    pub soft: Option<f64>,
+    pub basis: StepLabel,
+    pub problem: String,
+    pub gold: Option<String>,
+    /// The step's text. `None` for step 0.
+    pub text: Option<String>,
+    pub why: Vec<String>,
+    pub origin: Option<Origin>,
+    /// Exactly what the completer continued.
+    pub prompt: Option<String>,
+    /// By index.
+    pub rollouts: Vec<Graded>,
+    pub reviews: Vec<Review>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Graded {
+    pub index: u32,
+    #[serde(flatten)]
+    pub rollout: Rollout,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RolloutPlace {
+    pub labels: Option<String>,
+    pub step: usize,
+    pub index: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Regraded {
+    pub labels: String,
+    /// The revision that the name now stands for.
+    pub revision: u32,
+    /// The name that the earlier revision is kept under. `None` if nothing was stored.
+    pub previous: Option<String>,
+    pub solutions: usize,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Change {
+    pub solution: SolutionId,
+    pub step: usize,
+    pub before: StepLabel,
+    pub after: StepLabel,
+}

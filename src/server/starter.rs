@@ -1,0 +1,68 @@
+//! The set that an empty workspace opens on. `assets/starter/remake.sh` samples its files with this program.
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::answer;
+use crate::domain::{Candidate, Catalogue, Origin, Provenance, Record, Rollout, SolutionId, SourceInfo, Steps};
+use crate::jobs::grading::Grader;
+use crate::store::{Source, Store};
+
+const CATALOGUE: &str = include_str!("../../assets/starter/catalogue.json");
+const SOLUTIONS: &str = include_str!("../../assets/starter/solutions.jsonl");
+const ROLLOUTS: &str = include_str!("../../assets/starter/rollouts.jsonl");
+
+#[derive(Deserialize)]
+struct SolutionLine {
+    problem: String,
+    gold: String,
+    steps: Vec<String>,
+    text: Option<String>,
+    generator: Option<String>,
+    provenance: Provenance,
+}
+
+#[derive(Deserialize)]
+struct RolloutLine {
+    solution: SolutionId,
+    step: usize,
+    index: u32,
+    #[serde(flatten)]
+    rollout: Rollout,
+}
+
+/// Stores the set and its rollouts. The labels are worked out from those, by today's checker.
+pub fn install(store: &Store) -> Result<()> {
+    let Catalogue { mut sets, mut labels, .. } = serde_json::from_str(CATALOGUE)?;
+    let (set, labels) = sets.pop().zip(labels.pop()).context("the starter's catalogue is empty")?;
+    let Origin::Rollouts { set: name, n, strategy, sampler, .. } = labels.origin else {
+        bail!("the starter has no rollouts")
+    };
+    let mut rollouts = lines::<RolloutLine>(ROLLOUTS)?.into_iter().peekable();
+
+    let mut writer = store.new_set(&set.name.parse()?, set.origin, None)?;
+    let (key, mut labelled) = (writer.bulk().new_owner()?, std::collections::HashSet::new());
+    for SolutionLine { problem, gold, steps, text, generator, provenance } in lines(SOLUTIONS)? {
+        let text = text.unwrap_or_else(|| steps.join("\n"));
+        let steps = Steps::locate(text, &steps).context("a starter solution's steps are not in its text")?;
+        let grader = Grader::new(store, &problem, Some(gold.clone()));
+        let id = SolutionId::of(grader.problem, steps.iter());
+        let candidate = Some(Candidate { generator, provenance, ..Candidate::new(steps.clone()) });
+        let solution = writer.add(Record { problem, gold: Some(gold), candidate, ..Record::default() })?;
+        let Some(solution) = solution.filter(|&solution| labelled.insert(solution)) else { continue };
+        while let Some(line) = rollouts.next_if(|line| line.solution == id) {
+            store.add_rollout(sampler.prefix_id(grader.problem, &steps.prefix(line.step)), line.index, line.rollout)?;
+        }
+        let mut evidence = grader.evidence(steps, provenance, n)?;
+        let labelling = grader.relabel(&sampler, strategy, &mut evidence)?;
+        writer.bulk().put_labels(key, solution, &labelling, &evidence)?;
+    }
+    let origin = Origin::Rollouts { set: name, n, strategy, sampler, checker: answer::VERSION };
+    let info = SourceInfo { solutions: labelled.len(), origin, ..labels };
+    writer.publish(&[Source { key, info, job: None }]).map(drop)
+}
+
+fn lines<T: DeserializeOwned>(text: &str) -> Result<Vec<T>> {
+    Ok(text.lines().map(serde_json::from_str).collect::<Result<_, _>>()?)
+}

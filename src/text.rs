@@ -1,0 +1,34 @@
+//! Makes users' text safe to put on a terminal.
+
+/// Shows control codes as symbols, so that they cannot act. Line breaks stay, and tabs become spaces.
+///
+/// The marks that reorder text are spelled out too, since they could make an answer read as another.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        match c {
+            '\n' => shown.push(c),
+            '\t' => shown.push_str("    "),
+            '\0'..='\x1f' => shown.extend(char::from_u32(0x2400 + u32::from(c))),
+            '\x7f'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => shown.extend(c.escape_unicode()),
+            _ => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// [`printable`], with all white space as single spaces.
+pub fn one_line(text: &str) -> String {
+    printable(&text.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_codes_become_text() {
+        assert_eq!(printable("a\x1b[2J\x07\u{9b}b\r\nc\rd\u{202e}"), "a␛[2J␇\\u{9b}b\nc␍d\\u{202e}");
+        assert_eq!(one_line(" é\n\t中 "), "é 中");
+    }
+}
