@@ -99,10 +99,7 @@ fn describe(explanation: &Explanation, with_prompt: bool) -> Result<String> {
     let mut out = format!("Problem: {problem}\nGold: {}\n", gold.as_deref().unwrap_or("none"));
     writeln!(out, "Step {step} of {}: {}\n", solution.0.short(), text.as_deref().unwrap_or("(the problem alone)"))?;
     writeln!(out, "{labels}: {basis}\n{}", why.join("\n"))?;
-    for review in reviews {
-        let note = review.note.iter().map(|note| format!(": {note}")).collect::<String>();
-        writeln!(out, "{} marked it {}{note}", review.reviewer, review.verdict.name())?;
-    }
+    reviews.iter().try_for_each(|review| writeln!(out, "{review}"))?;
     for Graded { index, rollout, verdict } in rollouts {
         writeln!(out, "\nRollout {index}: {verdict}\n    {}", rollout.text.trim_end().replace('\n', "\n    "))?;
     }
@@ -113,7 +110,7 @@ fn describe(explanation: &Explanation, with_prompt: bool) -> Result<String> {
 pub fn mark(Mark { solution, step, verdict, reviewer, note }: Mark, run: &Run) -> Result<()> {
     let review =
         run.ask(protocol::Mark { solution, step, verdict, reviewer: reviewer.unwrap_or_else(default_reviewer), note })?;
-    run.report(&review, |review| format!("{} marked step {step} {}.", review.reviewer, verdict.name()))
+    run.report(&review, ToString::to_string)
 }
 
 pub fn gold(Gold { id, answer }: Gold, run: &Run) -> Result<()> {

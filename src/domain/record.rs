@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labelling, ProblemId, Review, SolutionId, Steps, Verdict};
+use super::{Digest, Labelling, ProblemId, Review, SolutionId, Steps, Verdict};
 
 pub type Metadata = serde_json::Map<String, serde_json::Value>;
 
@@ -21,6 +21,11 @@ pub struct Record {
 }
 
 impl Record {
+    /// Its solution's id, or with no solution, its problem's.
+    pub fn id(&self) -> Digest {
+        self.solution_id().map_or_else(|| ProblemId::of(&self.problem).0, |id| id.0)
+    }
+
     pub fn solution_id(&self) -> Option<SolutionId> {
         let candidate = self.candidate.as_ref()?;
         Some(SolutionId::of(ProblemId::of(&self.problem), candidate.steps.iter()))

@@ -42,6 +42,13 @@ pub struct Review {
     pub blind: bool,
 }
 
+impl std::fmt::Display for Review {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} marked step {} {}", self.reviewer, self.step, self.verdict.name())?;
+        self.note.iter().try_for_each(|note| write!(f, ": {note}"))
+    }
+}
+
 /// The labels `human`: for each step, the majority of each reviewer's latest verdict. A tie is unknown.
 pub fn human_labels(reviews: &[Review], steps: usize) -> Labelling {
     Labelling::given((1..=steps).map(|step| {

@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::answer::equivalent;
-use crate::domain::{Candidate, Label, Labelling, Metadata, Name, Outcome, ProblemId, Record};
+use crate::domain::{Candidate, Label, Labelling, Metadata, Name, Outcome, Record};
 
 #[derive(Debug, Clone)]
 pub enum Condition {
@@ -107,10 +107,7 @@ impl Condition {
             Self::Has(Part::Solution) => candidate.is_some(),
             Self::Has(Part::Answer) => answer.is_some(),
             Self::Reviewed(wanted) => solution(&|candidate| candidate.reviews.is_empty() != *wanted),
-            Self::Id(prefix) => {
-                let id = record.solution_id().map_or_else(|| ProblemId::of(&record.problem).0, |id| id.0);
-                id.to_string().starts_with(prefix)
-            }
+            Self::Id(prefix) => record.id().to_string().starts_with(prefix),
             Self::Steps(test) => test.holds(candidate.map_or(0, |candidate| candidate.steps.len()) as f64),
             Self::Length(test) => test.holds(record.problem.chars().count() as f64),
             Self::Meta(path, test) => field(&record.metadata, path).is_some_and(|value| test.holds(value)),

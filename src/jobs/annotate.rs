@@ -150,7 +150,7 @@ fn keep_unlabelled(
             let steps = &record.candidate.as_ref().context("a solution is missing")?.steps;
             let longest = steps.prefix(crate::analysis::sampled_steps(steps));
             completer.check(&record.problem, &longest).with_context(|| {
-                let id = record.solution_id().map(|id| id.0.short()).unwrap_or_default();
+                let id = record.id().short();
                 format!("solution {id} of problem {number} is too long (--where 'not id:{id}' leaves it out)")
             })?;
             one.rows.push(row);

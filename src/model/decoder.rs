@@ -89,7 +89,7 @@ impl Decoder {
             let project = |projection: Projection, x: &Tensor| {
                 let base = layer.projections[projection as usize].forward(x)?;
                 match adapter {
-                    Some(adapter) => base + adapter.delta(index, projection, x)?,
+                    Some(adapter) => backend.add(&base, &adapter.delta(index, projection, x)?),
                     None => Ok(base),
                 }
             };
@@ -105,9 +105,10 @@ impl Decoder {
             let q = turned(0, config.heads, &layer.query_norm)?;
             let k = turned(config.heads, config.kv_heads, &layer.key_norm)?;
             let v = qkv.narrow(1, config.heads + config.kv_heads, config.kv_heads)?;
-            x = (&x + project(Projection::Output, &attention.attend(index, &q, &k, &v)?.reshape((tokens, ()))?)?)?;
+            let attended = attention.attend(index, &q, &k, &v)?.reshape((tokens, ()))?;
+            x = backend.add(&x, &project(Projection::Output, &attended)?)?;
             let gate_up = project(Projection::GateUp, &backend.rms_norm(&x, &layer.mlp_norm, epsilon)?)?;
-            x = (&x + project(Projection::Down, &backend.swiglu(&gate_up)?)?)?;
+            x = backend.add(&x, &project(Projection::Down, &backend.swiglu(&gate_up)?)?)?;
         }
         Ok(backend.rms_norm(&x, &self.norm, epsilon)?)
     }

@@ -50,6 +50,12 @@ impl Backend {
         )
     }
 
+    /// candle's own addition wakes a second, spinning thread pool, which then takes time from the kernels.
+    pub(super) fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let width = a.dim(1)?;
+        self.choose([a, b], a.shape(), |[a, b]| cpu::add(a, b, width), || a + b)
+    }
+
     /// Takes the value from `kernel` where there is one, and any gradient from `portable`.
     ///
     /// So training sees the very numbers that sampling does, and a kernel needs no backward pass to be usable.

@@ -46,7 +46,7 @@ impl Place {
     /// A socket's path can have only about 100 bytes, so it is not in the workspace. Nor does it follow `TMPDIR`, which
     /// differs between shells. It is named after the lock file's inode, so a workspace that was deleted and made again
     /// is not answered for by the old one's server.
-    pub(super) fn socket(&self) -> Result<PathBuf> {
+    pub fn socket(&self) -> Result<PathBuf> {
         let folder = PathBuf::from(format!("/tmp/stepherd-{}", rustix::process::geteuid().as_raw()));
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).context("cannot make a socket folder in /tmp")?;
         let found = folder.symlink_metadata()?;

@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Context, Parsed, csv, plain};
-use crate::domain::{Candidate, Metadata, ProblemId, Provenance, Record, Review, Steps};
+use crate::domain::{Candidate, Metadata, Provenance, Record, Review, Steps};
 use crate::formats::row::Row;
 use crate::formats::{gold, value};
 
@@ -70,7 +70,7 @@ pub fn write(record: &Record) -> Metadata {
     let labels = candidate.iter().flat_map(|candidate| &candidate.labels);
     let labels: Metadata = labels.map(|(name, all)| (name.clone(), json!(all.labels().collect::<Vec<_>>()))).collect();
     let mut line = fields([
-        ("id", json!(record.solution_id().map_or_else(|| ProblemId::of(&record.problem).0, |id| id.0))),
+        ("id", json!(record.id())),
         ("problem", json!(record.problem)),
         ("gold", json!(record.gold)),
         ("reference", json!(record.reference)),

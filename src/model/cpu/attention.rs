@@ -89,14 +89,13 @@ impl Shape {
     }
 
     fn attend<P: Pair>(self, heads: &mut [Vec<P>], batch: &Batch, [q, k, v]: [&[f32]; 3]) -> Vec<f32> {
-        let mut cells = vec![0.0; q.len()];
-        let output = Output::new(&mut cells, self.kv_heads * self.group * self.width);
+        let output = Output::new(batch.len(), heads.len() * self.group * self.width);
         heads.par_iter_mut().enumerate().for_each(|(index, head)| {
-            for token in 0..batch.len() {
+            dispatch!(level(), _simd => for token in 0..batch.len() {
                 let part = (token * self.kv_heads + index) * self.width;
                 let (page, slot) = batch.slot(token);
                 self.store(self.page_mut(head, page), slot, &k[part..][..self.width], &v[part..][..self.width]);
-            }
+            });
             let blocks = (0..batch.len()).into_par_iter().step_by(TOKENS);
             blocks.for_each_init(Scratch::default, |scratch, first| {
                 let tokens = first..batch.len().min(first + TOKENS);
@@ -104,10 +103,12 @@ impl Shape {
                 dispatch!(level(), simd => task.run(simd, q, scratch, &output));
             });
         });
-        cells
+        // SAFETY: the tasks cover every token of every head, and each wrote all of its query heads.
+        unsafe { output.finish() }
     }
 
     /// Keys have a column for each token. Values have a term for each token, in panels of 16 of their dimensions.
+    #[inline(always)]
     fn store<P: Pair>(self, page: &mut [P], slot: usize, key: &[f32], value: &[f32]) {
         let (keys, values) = page.split_at_mut(self.padded / 2);
         for (pair, &[even, odd]) in keys.iter_mut().zip(key.as_chunks::<2>().0) {

@@ -2,10 +2,13 @@
 
 use std::sync::LazyLock;
 
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, f32x16};
+
 use super::matrix::{Block, PANELS};
 use super::quantise::{Group, QUADS, Quad, WEIGHT_BIAS};
 use super::tile::with_rows;
-use super::{LANES, instructions};
+use super::{LANES, instructions, level};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kernel {
@@ -24,32 +27,34 @@ impl Kernel {
         *BEST
     }
 
-    pub fn multiply(self, rows: &[Group], strip: &[Quad], scales: &[f32], block: &mut Block) {
+    /// `tile` is one tile of [`activations`](super::quantise::activations).
+    pub fn multiply(self, tile: &[Group], strip: &[Quad], scales: &[f32], block: &mut Block) {
         let length = strip.len() / PANELS / QUADS;
-        for (index, panel) in strip.as_chunks::<QUADS>().0.chunks(length).enumerate() {
-            with_rows!(rows.len() / length, R => {
-                let rows: [_; R] = std::array::from_fn(|row| &rows[row * length..][..length]);
-                let sums = match self {
-                    Self::Scalar => rows.map(|row| scalar(row, panel)),
-                    // SAFETY: `best` chooses this only where the processor has AVX2 and FMA.
-                    #[cfg(target_arch = "x86_64")]
-                    Self::Avx2 => unsafe { x86::avx2(rows, panel) },
-                };
-                for (cells, sums) in block.iter_mut().zip(sums) {
-                    cells[index] = std::array::from_fn(|column| sums[column] * scales[index * LANES + column]);
-                }
-            })
-        }
+        let panels = strip.as_chunks::<QUADS>().0.chunks(length).zip(scales.as_chunks::<LANES>().0);
+        with_rows!(tile.len() / length, R => for (index, (panel, scales)) in panels.enumerate() {
+            let groups = tile.as_chunks::<R>().0;
+            let sums = match self {
+                Self::Scalar => &scalar(groups, panel),
+                // SAFETY: `best` chooses this only where the processor has AVX2 and FMA.
+                #[cfg(target_arch = "x86_64")]
+                Self::Avx2 => &unsafe { x86::avx2(groups, panel) },
+            };
+            dispatch!(level(), simd => for (cells, sums) in block.iter_mut().zip(sums) {
+                (f32x16::load_array_ref(simd, sums) * f32x16::load_array_ref(simd, scales)).store_array(&mut cells[index]);
+            });
+        })
     }
 }
 
-fn scalar(row: &[Group], panel: &[[Quad; QUADS]]) -> [f32; LANES] {
-    let mut sums = [0.0; LANES];
-    for (group, quads) in row.iter().zip(panel) {
-        for (column, sum) in sums.iter_mut().enumerate() {
-            let terms = quads.iter().flat_map(|quad| quad.0[column]).zip(group.values.as_flattened());
-            let dot: i32 = terms.map(|(weight, &value)| (i32::from(weight) - WEIGHT_BIAS) * i32::from(value)).sum();
-            *sum = (dot as f32).mul_add(group.scale, *sum);
+fn scalar<const R: usize>(groups: &[[Group; R]], panel: &[[Quad; QUADS]]) -> [[f32; LANES]; R] {
+    let mut sums = [[0.0; LANES]; R];
+    for (groups, quads) in groups.iter().zip(panel) {
+        for (group, sums) in groups.iter().zip(&mut sums) {
+            for (column, sum) in sums.iter_mut().enumerate() {
+                let terms = quads.iter().flat_map(|quad| quad.0[column]).zip(group.values.as_flattened());
+                let dot: i32 = terms.map(|(weight, &value)| (i32::from(weight) - WEIGHT_BIAS) * i32::from(value)).sum();
+                *sum = (dot as f32).mul_add(group.scale, *sum);
+            }
         }
     }
     sums
@@ -57,61 +62,91 @@ fn scalar(row: &[Group], panel: &[[Quad; QUADS]]) -> [f32; LANES] {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::*;
-
-    use bytemuck::cast;
+    use std::arch::asm;
+    use std::mem::{offset_of, size_of};
 
     use super::{Group, LANES, QUADS, Quad};
 
     /// Sums in wrapping 16-bit lanes, which the quantiser's bounds make exact, and widens twice a group.
+    ///
+    /// It is assembly because it needs all 16 registers, and the compiler spills some.
     #[target_feature(enable = "avx2,fma")]
-    pub fn avx2<const R: usize>(rows: [&[Group]; R], panel: &[[Quad; QUADS]]) -> [[f32; LANES]; R] {
-        let mut sums = [[_mm256_setzero_ps(); 2]; R];
-        for (index, quads) in panel.iter().enumerate() {
-            let groups: [&Group; R] = std::array::from_fn(|row| &rows[row][index]);
-            let first = half_group(groups, quads, 0);
-            let second = half_group(groups, quads, 1);
-            for row in 0..R {
-                let scale = _mm256_set1_ps(groups[row].scale);
-                for side in 0..2 {
-                    let dot = _mm256_cvtepi32_ps(_mm256_add_epi32(first[row][side], second[row][side]));
-                    sums[row][side] = _mm256_fmadd_ps(dot, scale, sums[row][side]);
-                }
+    pub fn avx2<const R: usize>(groups: &[[Group; R]], panel: &[[Quad; QUADS]]) -> [[f32; LANES]; R] {
+        #[repr(C, align(64))]
+        struct Sums<const R: usize>([[f32; LANES]; R], [[i32; LANES]; R], [i16; LANES]);
+        let mut sums = Sums([[0.0; LANES]; R], [[0; LANES]; R], [1; LANES]);
+        // Row r sums its first 8 columns in register `left`, and the others in `right`.
+        macro_rules! each_row {
+            ($($line:literal),*) => {
+                concat!(
+                    each_row!(@ "0" "0" "6" $($line)*), each_row!(@ "1" "1" "7" $($line)*), each_row!(@ "2" "2" "8" $($line)*),
+                    each_row!(@ "3" "3" "9" $($line)*), each_row!(@ "4" "4" "10" $($line)*), each_row!(@ "5" "5" "11" $($line)*),
+                )
+            };
+            (@ $row:literal $left:literal $right:literal $($line:literal)*) => {
+                concat!(
+                    ".if ", $row, " < {rows}\n.irp r, ", $row, "\n.irp right, ymm", $right, "\n.irp left, ymm", $left, "\n",
+                    $($line, "\n",)* ".endr\n.endr\n.endr\n.endif\n"
+                )
+            };
+        }
+        for (groups, quads) in groups.iter().zip(panel) {
+            // SAFETY: it reads only `groups`, `quads` and `sums`, and writes only `sums`. Every offset is a constant
+            // within them, and the aligned accesses are to types that are aligned to 64 bytes.
+            unsafe {
+                asm!(
+                    ".irp half, 0, 1",
+                    each_row!(
+                        r"vbroadcastss \left, dword ptr [{groups} + {group} * \r + {offsets} + 4 * \half]",
+                        r"vmovdqa \right, \left"
+                    ),
+                    ".irp quad, 0, 1, 2, 3, 4, 5, 6, 7",
+                    r"vmovdqa ymm12, [{quads} + 512 * \half + 64 * \quad]",
+                    r"vmovdqa ymm13, [{quads} + 512 * \half + 64 * \quad + 32]",
+                    each_row!(
+                        r"vbroadcastss ymm14, dword ptr [{groups} + {group} * \r + 32 * \half + 4 * \quad]",
+                        "vpmaddubsw ymm15, ymm12, ymm14",
+                        "vpmaddubsw ymm14, ymm13, ymm14",
+                        r"vpaddw \left, \left, ymm15",
+                        r"vpaddw \right, \right, ymm14"
+                    ),
+                    ".endr",
+                    "vmovdqa ymm12, [{sums} + 128 * {rows}]",
+                    each_row!(
+                        r"vpmaddwd \left, \left, ymm12",
+                        r"vpmaddwd \right, \right, ymm12",
+                        r".if \half == 0",
+                        r"vmovdqa [{sums} + 64 * {rows} + 64 * \r], \left",
+                        r"vmovdqa [{sums} + 64 * {rows} + 64 * \r + 32], \right",
+                        ".else",
+                        r"vpaddd \left, \left, [{sums} + 64 * {rows} + 64 * \r]",
+                        r"vpaddd \right, \right, [{sums} + 64 * {rows} + 64 * \r + 32]",
+                        r"vcvtdq2ps \left, \left",
+                        r"vcvtdq2ps \right, \right",
+                        r"vbroadcastss ymm13, dword ptr [{groups} + {group} * \r + {scale}]",
+                        r"vfmadd213ps \left, ymm13, [{sums} + 64 * \r]",
+                        r"vfmadd213ps \right, ymm13, [{sums} + 64 * \r + 32]",
+                        r"vmovaps [{sums} + 64 * \r], \left",
+                        r"vmovaps [{sums} + 64 * \r + 32], \right",
+                        ".endif"
+                    ),
+                    ".endr",
+                    groups = in(reg) groups.as_ptr(),
+                    quads = in(reg) quads.as_ptr(),
+                    sums = in(reg) &raw mut sums,
+                    rows = const R,
+                    group = const size_of::<Group>(),
+                    offsets = const offset_of!(Group, lane_offsets),
+                    scale = const offset_of!(Group, scale),
+                    out("ymm0") _, out("ymm1") _, out("ymm2") _, out("ymm3") _,
+                    out("ymm4") _, out("ymm5") _, out("ymm6") _, out("ymm7") _,
+                    out("ymm8") _, out("ymm9") _, out("ymm10") _, out("ymm11") _,
+                    out("ymm12") _, out("ymm13") _, out("ymm14") _, out("ymm15") _,
+                    options(nostack, preserves_flags),
+                );
             }
         }
-        sums.map(cast)
-    }
-
-    #[target_feature(enable = "avx2")]
-    #[inline]
-    fn half_group<const R: usize>(groups: [&Group; R], quads: &[Quad; QUADS], half: usize) -> [[__m256i; 2]; R] {
-        let mut lanes = [[_mm256_setzero_si256(); 2]; R];
-        for row in 0..R {
-            lanes[row] = [_mm256_set1_epi32(cast(groups[row].lane_offsets[half])); 2];
-        }
-        for (index, quad) in quads.iter().enumerate().skip(half * QUADS / 2).take(QUADS / 2) {
-            let weights: [__m256i; 2] = cast(quad.0);
-            for row in 0..R {
-                let values = _mm256_set1_epi32(cast(groups[row].values[index]));
-                for side in 0..2 {
-                    let sum = _mm256_add_epi16(lanes[row][side], _mm256_maddubs_epi16(weights[side], values));
-                    lanes[row][side] = in_order(sum);
-                }
-            }
-        }
-        for lanes in lanes.as_flattened_mut() {
-            *lanes = _mm256_madd_epi16(*lanes, _mm256_set1_epi16(1));
-        }
-        lanes
-    }
-
-    /// Stops the compiler from regrouping integer sums, which runs it out of registers.
-    #[target_feature(enable = "avx2")]
-    #[inline]
-    fn in_order(mut sum: __m256i) -> __m256i {
-        // SAFETY: the block is only a comment.
-        unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
-        sum
+        sums.0
     }
 }
 

@@ -107,8 +107,7 @@ impl Matrix {
         panels: &[W],
         multiply: impl Fn(usize, &[X], &[W], &mut Block) + Sync,
     ) -> Vec<f32> {
-        let mut cells = vec![0.0; x.len() / length * self.outputs];
-        let output = Output::new(&mut cells, self.outputs);
+        let output = Output::new(x.len() / length, self.outputs);
         // One strip a task, so that no thread is left with a long tail while the others wait.
         let strips = panels.par_chunks(panels.len() / self.outputs.div_ceil(STRIP)).with_max_len(1);
         strips.enumerate().for_each(|(index, strip)| {
@@ -122,7 +121,8 @@ impl Matrix {
                 }
             }
         });
-        cells
+        // SAFETY: the strips cover every column, and each wrote every row.
+        unsafe { output.finish() }
     }
 }
 

@@ -20,7 +20,7 @@ use fearless_simd::Level;
 pub use attention::Pages;
 pub use draw::draw;
 pub use matrix::Matrix;
-pub use rowwise::{rms_norm, rope, swiglu};
+pub use rowwise::{add, rms_norm, rope, swiglu};
 
 /// Columns in a panel, and tokens in a cache page.
 pub const LANES: usize = 16;

@@ -1,21 +1,22 @@
 //! A matrix that threads fill together, each in its own cells.
 
-use std::marker::PhantomData;
-
 /// Tasks own strips of columns, and a strip of a row-major matrix is not a slice that could be borrowed.
-pub struct Output<'a> {
+///
+/// The cells start unwritten: zeroing them first would be a serial pass over memory before every product.
+pub struct Output {
+    cells: Vec<f32>,
     start: *mut f32,
     rows: usize,
     width: usize,
-    cells: PhantomData<&'a mut [f32]>,
 }
 
 // SAFETY: the cells are reached only through `write`, whose callers keep threads apart.
-unsafe impl Sync for Output<'_> {}
+unsafe impl Sync for Output {}
 
-impl<'a> Output<'a> {
-    pub fn new(cells: &'a mut [f32], width: usize) -> Self {
-        Self { start: cells.as_mut_ptr(), rows: cells.len() / width, width, cells: PhantomData }
+impl Output {
+    pub fn new(rows: usize, width: usize) -> Self {
+        let mut cells = Vec::with_capacity(rows * width);
+        Self { start: cells.as_mut_ptr(), cells, rows, width }
     }
 
     /// # Safety
@@ -24,7 +25,15 @@ impl<'a> Output<'a> {
     pub unsafe fn write(&self, row: usize, column: usize, values: &[f32]) {
         assert!(row < self.rows && column + values.len() <= self.width);
         // SAFETY: the cells are in bounds, by the assertion, and are this thread's, by the caller's promise.
-        // `values` cannot overlap them, since `self` holds their only borrow.
+        // `values` cannot overlap them, since they are never lent out.
         unsafe { self.start.add(row * self.width + column).copy_from_nonoverlapping(values.as_ptr(), values.len()) }
+    }
+
+    /// # Safety
+    /// Every cell must have been written.
+    pub unsafe fn finish(mut self) -> Vec<f32> {
+        // SAFETY: that is the capacity, and the caller promises that it is initialised.
+        unsafe { self.cells.set_len(self.rows * self.width) };
+        self.cells
     }
 }

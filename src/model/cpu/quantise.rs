@@ -10,9 +10,10 @@
 
 use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, f32x16, i32x16};
+use fearless_simd::{dispatch, f32x16, i32x16, u64x8};
 use rayon::prelude::*;
 
+use super::tile::ROWS;
 use super::{LANES, level};
 
 pub const GROUP: usize = 64;
@@ -65,7 +66,7 @@ fn weight_row<S: Simd>(simd: S, row: &[f32], column: usize, panel: &mut [Quad]) 
         scale = scale.max(largest(rotated) / 127.0).max(largest_lane_norm(rotated) / WEIGHT_NORM);
     }
     for (group, quads) in row.chunks(GROUP).zip(panel.chunks_mut(QUADS)) {
-        for (quad, values) in quads.iter_mut().zip(round(rotate(simd, group), scale)) {
+        for (quad, values) in quads.iter_mut().zip(bytes(round(rotate(simd, group), scale))) {
             quad.0[column] = values.map(|value| (i32::from(value) + WEIGHT_BIAS) as u8);
         }
     }
@@ -88,12 +89,16 @@ pub fn restore(quads: &[Quad], scales: &[f32], inputs: usize) -> Vec<f32> {
     weights
 }
 
+/// By tile of [`ROWS`] rows, then by group, then by row: the order that the kernel reads them in.
 pub fn activations(x: &[f32], inputs: usize) -> Vec<Group> {
     let length = inputs.div_ceil(GROUP);
     let mut groups = vec![Group::zeroed(); x.len() / inputs * length];
-    groups.par_chunks_mut(length).zip(x.par_chunks(inputs)).with_min_len(8).for_each(|(groups, row)| {
-        dispatch!(level(), simd => for (group, values) in groups.iter_mut().zip(row.chunks(GROUP)) {
-            *group = activation_group(simd, values);
+    groups.par_chunks_mut(ROWS * length).zip(x.par_chunks(ROWS * inputs)).for_each(|(tile, rows)| {
+        let count = rows.len() / inputs;
+        dispatch!(level(), simd => for (row, values) in rows.chunks(inputs).enumerate() {
+            for (index, values) in values.chunks(GROUP).enumerate() {
+                tile[index * count + row] = activation_group(simd, values);
+            }
         });
     });
     groups
@@ -103,48 +108,62 @@ pub fn activations(x: &[f32], inputs: usize) -> Vec<Group> {
 fn activation_group<S: Simd>(simd: S, values: &[f32]) -> Group {
     let rotated = rotate(simd, values);
     // AVX2 adds two byte products with saturation. They stay exact if each two neighbours sum to at most 128.
-    let mut neighbours = rotated;
-    for sum in &mut neighbours {
-        *sum += sum.slide_within_blocks::<1>(*sum);
+    let mut reach = rotated;
+    for lanes in &mut reach {
+        *lanes = lanes.abs().max((*lanes + swap_neighbours(*lanes)).abs());
     }
-    let even_lanes = f32x16::load_array(simd, std::array::from_fn(|lane| (1 - lane % 2) as f32));
-    for sum in &mut neighbours {
-        *sum *= even_lanes;
-    }
-    let reach = largest(rotated).max(largest(neighbours));
-    let scale = (reach / 126.9).max(largest_lane_norm(rotated) / ACTIVATION_NORM).max(f32::MIN_POSITIVE);
-    let values = round(rotated, scale);
-    let mut sums = [[0i32; 2]; 2];
-    for (sums, half) in sums.iter_mut().zip(values.chunks(QUADS / 2)) {
-        for quad in half {
-            sums[0] += i32::from(quad[0]) + i32::from(quad[1]);
-            sums[1] += i32::from(quad[2]) + i32::from(quad[3]);
-        }
-    }
+    let scale = (largest(reach) / 126.9).max(largest_lane_norm(rotated) / ACTIVATION_NORM).max(f32::MIN_POSITIVE);
+    let rounded = round(rotated, scale);
+    let [w, x] = lane_sums(rounded[0] + rounded[1]);
+    let [y, z] = lane_sums(rounded[2] + rounded[3]);
+    let cancel = |sum: f32| -WEIGHT_BIAS * sum as i32;
     Group {
-        values,
-        lane_offsets: sums.map(|half| half.map(|sum| (-WEIGHT_BIAS * sum) as i16)),
-        offset: -WEIGHT_BIAS * sums.as_flattened().iter().sum::<i32>(),
+        values: bytes(rounded),
+        lane_offsets: [[cancel(w) as i16, cancel(x) as i16], [cancel(y) as i16, cancel(z) as i16]],
+        offset: cancel(w + x + y + z),
         // A NaN must reach the logits, and `max` would have dropped it.
-        scale: scale + 0.0 * rotated[0].as_array()[0],
+        scale: scale + 0.0 * w,
     }
 }
 
 /// The orthonormal Walsh–Hadamard transform of up to 64 values, padded with zeros.
 #[inline(always)]
 fn rotate<S: Simd>(simd: S, values: &[f32]) -> Vectors<S> {
-    let padded = <[f32; GROUP]>::try_from(values)
-        .unwrap_or_else(|_| std::array::from_fn(|index| values.get(index).copied().unwrap_or(0.0)));
+    let mut padded = [0.0; GROUP];
+    let whole: &[f32; GROUP] = values.try_into().unwrap_or_else(|_| {
+        padded[..values.len()].copy_from_slice(values);
+        &padded
+    });
     let mut vectors = [f32x16::splat(simd, 0.0); GROUP / LANES];
-    for (vector, lanes) in vectors.iter_mut().zip(padded.as_chunks::<LANES>().0) {
-        *vector = f32x16::load_array_ref(simd, lanes) * 0.125;
+    for (vector, lanes) in vectors.iter_mut().zip(whole.as_chunks::<LANES>().0) {
+        // Each stage gives the first of two partners their sum, and the second their difference.
+        let mut lanes = f32x16::load_array_ref(simd, lanes) * 0.125;
+        lanes = lanes.mul_add(f32x16::load_array(simd, const { signs(1) }), swap_neighbours(lanes));
+        lanes = lanes.mul_add(f32x16::load_array(simd, const { signs(2) }), lanes.slide_within_blocks::<2>(lanes));
+        let (low, high) = lanes.split();
+        lanes = lanes
+            .mul_add(f32x16::load_array(simd, const { signs(4) }), low.slide::<4>(low).combine(high.slide::<4>(high)));
+        let (low, high) = lanes.split();
+        *vector = (low + high).combine(low - high);
     }
-    for _ in 0..GROUP.ilog2() {
-        let [a, b, c, d] = vectors;
-        let (low, high) = ((a + c).interleave(a - c), (b + d).interleave(b - d));
-        vectors = [low.0, low.1, high.0, high.1];
+    let [a, b, c, d] = vectors;
+    [(a + b) + (c + d), (a - b) + (c - d), (a + b) - (c + d), (a - b) - (c - d)]
+}
+
+/// −1 in the lanes whose number has `bit`, else 1.
+const fn signs(bit: usize) -> [f32; LANES] {
+    let (mut signs, mut lane) = ([1.0; LANES], 0);
+    while lane < LANES {
+        signs[lane | bit] = -1.0;
+        lane += 1;
     }
-    vectors
+    signs
+}
+
+#[inline(always)]
+fn swap_neighbours<S: Simd>(lanes: f32x16<S>) -> f32x16<S> {
+    let pairs: u64x8<S> = lanes.bitcast();
+    ((pairs << 32) | (pairs >> 32)).bitcast()
 }
 
 #[inline(always)]
@@ -152,25 +171,32 @@ fn largest<S: Simd>([a, b, c, d]: Vectors<S>) -> f32 {
     a.abs().max(b.abs()).max(c.abs().max(d.abs())).reduce_max()
 }
 
-/// A 16-bit lane takes one half of each quad, over one half of the group.
 #[inline(always)]
 fn largest_lane_norm<S: Simd>([a, b, c, d]: Vectors<S>) -> f32 {
-    let mut largest = 0.0f32;
-    for squares in [a * a + b * b, c * c + d * d] {
-        let (low, high) = squares.split();
-        let (low, high) = (low + high).split();
-        let [w, x, y, z] = (low + high).to_array();
-        largest = largest.max(w + x).max(y + z);
-    }
-    largest.sqrt()
+    let ([w, x], [y, z]) = (lane_sums(a.mul_add(a, b * b)), lane_sums(c.mul_add(c, d * d)));
+    w.max(x).max(y.max(z)).sqrt()
+}
+
+/// One 16-bit lane takes the first half of each quad, and another the second.
+#[inline(always)]
+fn lane_sums<S: Simd>(quads: f32x16<S>) -> [f32; 2] {
+    let (low, high) = quads.split();
+    let (low, high) = (low + high).split();
+    let [w, x, y, z] = (low + high).to_array();
+    [w + x, y + z]
 }
 
 #[inline(always)]
-fn round<S: Simd>(vectors: Vectors<S>, scale: f32) -> [[i8; 4]; QUADS] {
-    let mut rounded = [i32x16::splat(vectors[0].simd, 0); GROUP / LANES];
-    for (rounded, vector) in rounded.iter_mut().zip(vectors) {
-        *rounded = (vector * scale.recip()).round_ties_even().to_int();
+fn round<S: Simd>(mut vectors: Vectors<S>, scale: f32) -> Vectors<S> {
+    for vector in &mut vectors {
+        *vector = (*vector * scale.recip()).round_ties_even();
     }
-    let [a, b, c, d] = rounded;
-    bytemuck::cast(a.saturating_narrow(b).saturating_narrow(c.saturating_narrow(d)).to_array())
+    vectors
+}
+
+#[inline(always)]
+fn bytes<S: Simd>([a, b, c, d]: Vectors<S>) -> [[i8; 4]; QUADS] {
+    let low = a.to_int::<i32x16<S>>().saturating_narrow(b.to_int());
+    let high = c.to_int::<i32x16<S>>().saturating_narrow(d.to_int());
+    bytemuck::cast(low.saturating_narrow(high).to_array())
 }

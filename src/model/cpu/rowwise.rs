@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, f32x16, i32x16};
 use rayon::prelude::*;
 
+use super::output::Output;
 use super::{LANES, level};
 
 pub fn rms_norm(x: &[f32], weight: &[f32], epsilon: f32) -> Vec<f32> {
@@ -49,12 +50,26 @@ pub fn swiglu(x: &[f32], width: usize) -> Vec<f32> {
     })
 }
 
+pub fn add(a: &[f32], b: &[f32], width: usize) -> Vec<f32> {
+    map_rows(a, width, width, |index, a, out| {
+        out.iter_mut().zip(a).zip(&b[index * width..]).for_each(|((out, a), b)| *out = a + b);
+    })
+}
+
 fn map_rows(x: &[f32], width: usize, out_width: usize, row: impl Fn(usize, &[f32], &mut [f32]) + Sync) -> Vec<f32> {
-    let mut out = vec![0.0; x.len() / width * out_width];
+    let output = Output::new(x.len() / width, out_width);
     // Waking a thread costs more than a few thousand values do.
-    let rows = x.par_chunks(width).zip(out.par_chunks_mut(out_width)).with_min_len(16_384usize.div_ceil(width));
-    rows.enumerate().for_each(|(index, (x, out))| row(index, x, out));
-    out
+    let rows = x.par_chunks_exact(width).enumerate().with_min_len(16_384usize.div_ceil(width));
+    rows.for_each_init(
+        || vec![0.0; out_width],
+        |out, (index, x)| {
+            row(index, x, out);
+            // SAFETY: each row is one task's.
+            unsafe { output.write(index, 0, out) };
+        },
+    );
+    // SAFETY: every row was written whole.
+    unsafe { output.finish() }
 }
 
 /// Replaces each score with `exp((score − the largest) × sharpness)`, and gives their sum.

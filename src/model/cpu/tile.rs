@@ -3,7 +3,6 @@
 use bytemuck::Zeroable;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, u32x16};
-use half::bf16;
 
 use super::LANES;
 
@@ -46,8 +45,10 @@ impl Pair for Bf16Pair {
 
     #[inline(always)]
     fn set(&mut self, term: usize, column: usize, value: f32) {
-        let shift = 16 * term;
-        self.0[column] = self.0[column] & !(0xffff << shift) | u32::from(bf16::from_f32(value).to_bits()) << shift;
+        // To nearest, ties to even. `half` does the same with branches, which keep a loop from being vectorised.
+        let bits = value.to_bits();
+        let rounded = if value.is_nan() { 0x7fc0 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16 };
+        self.0[column] = self.0[column] & (0xffff_0000 >> (16 * term)) | rounded << (16 * term);
     }
 }
 

@@ -1,0 +1,231 @@
+//! Where the user is in a set, and the rows that have been read for it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::link::Link;
+use crate::domain::{Candidate, Catalogue, HUMAN, Labelling, Origin, Record, SetInfo};
+use crate::filter::Filter;
+use crate::server::protocol::{Explanation, Find, Open, Summaries, Summary, Why};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Pane {
+    #[default]
+    Problems,
+    Candidates,
+    Steps,
+}
+
+pub struct Search {
+    pub filter: Filter,
+    pub members: Vec<u32>,
+    /// The problems before this have been looked at.
+    pub looked: u32,
+}
+
+#[derive(Default)]
+pub struct Browse {
+    pub set: Option<SetInfo>,
+    pub search: Option<Search>,
+    pub pane: Pane,
+    /// Among the problems shown.
+    pub problem: usize,
+    pub candidate: usize,
+    /// The step's number. `None` until a candidate has been read, to start on its first bad step.
+    step: Option<usize>,
+    /// The labels that the user chose, if they did.
+    pub chosen_labels: Option<String>,
+    /// The names of labels, in the order that they are shown by default.
+    preferred: Vec<String>,
+    pub summaries: BTreeMap<u32, Summary>,
+    pub records: Vec<Record>,
+    opened: Option<u32>,
+    pub explanation: Option<Explanation>,
+    explained: Option<(String, usize, String)>,
+}
+
+impl Browse {
+    pub fn on(set: SetInfo) -> Self {
+        Self { set: Some(set), ..Self::default() }
+    }
+
+    /// Forgets what was read, and keeps the place.
+    pub fn update(&mut self, catalogue: &Catalogue) {
+        let current = self.set.as_ref().and_then(|set| catalogue.sets.iter().find(|known| known.name == set.name));
+        match current {
+            Some(set) => self.set = Some(set.clone()),
+            None => *self = catalogue.sets.last().cloned().map(Self::on).unwrap_or_default(),
+        }
+        let mut labels: Vec<_> = catalogue.labels.iter().rev().collect();
+        labels.sort_by_key(|source| !matches!(source.origin, Origin::Rollouts { .. }));
+        self.preferred = labels.into_iter().map(|source| source.name.clone()).chain([HUMAN.to_owned()]).collect();
+        self.summaries.clear();
+        (self.opened, self.explained) = (None, None);
+    }
+
+    pub fn filter(&mut self, link: &mut Link, filter: Option<Filter>) -> Result<()> {
+        let Some(set) = &self.set else { return Ok(()) };
+        let here = self.member(self.problem).unwrap_or(0) as usize;
+        // The first slice is read before anything changes, so a filter that the server refuses changes nothing.
+        let search = |filter: Filter| {
+            let found = link.ask(Find { set: set.name.clone(), filter: filter.clone(), from: 0 })?;
+            Ok::<_, anyhow::Error>(Search {
+                filter,
+                members: found.members,
+                looked: found.next.unwrap_or(set.problems as u32),
+            })
+        };
+        self.search = filter.map(search).transpose()?;
+        (self.problem, self.candidate, self.step, self.opened) =
+            (if self.search.is_some() { 0 } else { here }, 0, None, None);
+        Ok(())
+    }
+
+    pub fn is_searching(&self) -> bool {
+        self.search.as_ref().zip(self.set.as_ref()).is_some_and(|(search, set)| (search.looked as usize) < set.problems)
+    }
+
+    /// Looks a little further for matches.
+    pub fn search_on(&mut self, link: &mut Link) -> Result<()> {
+        if self.is_searching()
+            && let (Some(search), Some(set)) = (&mut self.search, &self.set)
+        {
+            // Moved on first, so that a failing search ends.
+            let from = std::mem::replace(&mut search.looked, set.problems as u32);
+            let found = link.ask(Find { set: set.name.clone(), filter: search.filter.clone(), from })?;
+            search.members.extend(found.members.into_iter().filter(|&member| (member as usize) < set.problems));
+            search.looked = found.next.unwrap_or(search.looked);
+        }
+        Ok(())
+    }
+
+    /// Reads what the selection needs and lacks.
+    pub fn read_selection(&mut self, link: &mut Link) -> Result<()> {
+        let member = self.member(self.problem);
+        if self.opened != member || member.is_none() {
+            let selected = self.record().and_then(Record::solution_id).filter(|_| self.step.is_some());
+            self.records.clear();
+            if let (Some(member), Some(set)) = (member, &self.set) {
+                let filter = self.search.as_ref().map(|search| search.filter.clone());
+                self.records = link.ask(Open { set: set.name.clone(), member, filter })?;
+            }
+            self.opened = member;
+            // Under a filter, rows can come and go, and the selection must stay on its solution.
+            if selected.is_some() && self.record().and_then(Record::solution_id) != selected {
+                let found = self.records.iter().position(|record| record.solution_id() == selected);
+                self.candidate = found.unwrap_or(self.candidate.min(self.records.len().saturating_sub(1)));
+                self.step = self.step.filter(|_| found.is_some());
+            }
+        }
+        if self.step.is_none() && self.solution().is_some() {
+            let first_bad = self
+                .labelling()
+                .and_then(|labels| labels.labels().position(|label| label.is_some_and(|label| !label.hard)));
+            self.step = Some(first_bad.unwrap_or(0) + 1);
+        }
+        let wanted = self.solution_id().zip(self.labels().filter(|_| self.labelling().is_some()));
+        let wanted = wanted.map(|(solution, labels)| (solution, self.step(), labels.to_owned()));
+        if wanted != self.explained || wanted.is_none() {
+            self.explanation = None;
+            let why = |(solution, step, labels)| link.ask(Why { solution, step, labels: Some(labels) });
+            self.explanation = wanted.clone().map(why).transpose()?;
+            self.explained = wanted;
+        }
+        Ok(())
+    }
+
+    /// Reads the summaries of the problems that a screen of this height can show.
+    pub fn read_list(&mut self, link: &mut Link, height: usize) -> Result<()> {
+        let Some(set) = &self.set else { return Ok(()) };
+        let near: Vec<u32> =
+            window(self.problem, self.problems(), height).filter_map(|index| self.member(index)).collect();
+        self.summaries.retain(|member, _| near.contains(member));
+        let members: Vec<u32> = near.into_iter().filter(|member| !self.summaries.contains_key(member)).collect();
+        if !members.is_empty() {
+            let summaries = link.ask(Summaries { set: set.name.clone(), members })?;
+            self.summaries.extend(summaries.into_iter().map(|summary| (summary.member, summary)));
+        }
+        Ok(())
+    }
+
+    pub fn problems(&self) -> usize {
+        self.search.as_ref().map_or(self.set.as_ref().map_or(0, |set| set.problems), |search| search.members.len())
+    }
+
+    /// The number in the set of the problem shown at `index`.
+    pub fn member(&self, index: usize) -> Option<u32> {
+        match &self.search {
+            Some(search) => search.members.get(index).copied(),
+            None => (index < self.problems()).then_some(index as u32),
+        }
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        self.records.get(self.candidate)
+    }
+
+    pub fn solution(&self) -> Option<&Candidate> {
+        self.record()?.candidate.as_ref()
+    }
+
+    pub fn solution_id(&self) -> Option<String> {
+        Some(self.record()?.solution_id()?.0.to_string())
+    }
+
+    pub fn step(&self) -> usize {
+        self.step.unwrap_or(0)
+    }
+
+    /// The labels to show: those chosen, else the newest that cover this problem, those with rollouts first.
+    pub fn labels(&self) -> Option<&str> {
+        self.chosen_labels.as_deref().or_else(|| self.covering().next())
+    }
+
+    pub fn labelling(&self) -> Option<&Labelling> {
+        self.solution()?.labels.get(self.labels()?)
+    }
+
+    pub fn next_labels(&mut self) {
+        let next = self.covering().skip_while(|&name| Some(name) != self.labels()).nth(1).or(self.covering().next());
+        self.chosen_labels = next.map(str::to_owned);
+    }
+
+    fn covering(&self) -> impl Iterator<Item = &str> {
+        let covers = |name: &&String| {
+            self.records.iter().flat_map(|record| &record.candidate).any(|one| one.labels.contains_key(*name))
+        };
+        self.preferred.iter().filter(covers).map(String::as_str)
+    }
+
+    pub fn across(&mut self, by: isize) {
+        const PANES: [Pane; 3] = [Pane::Problems, Pane::Candidates, Pane::Steps];
+        self.pane = PANES[(self.pane as isize + by).rem_euclid(3) as usize];
+    }
+
+    pub fn move_in(&mut self, pane: Pane, by: isize) {
+        let before = (self.problem, self.candidate);
+        match pane {
+            Pane::Problems => self.problem = moved(self.problem, by, self.problems()),
+            Pane::Candidates => self.candidate = moved(self.candidate, by, self.records.len()),
+            Pane::Steps => self.step = self.solution().map(|solution| moved(self.step(), by, solution.steps.len() + 1)),
+        }
+        if self.problem != before.0 {
+            self.candidate = 0;
+        }
+        if (self.problem, self.candidate) != before {
+            self.step = None;
+        }
+    }
+}
+
+/// An index into `count` rows, moved and kept within them.
+pub fn moved(index: usize, by: isize, count: usize) -> usize {
+    index.saturating_add_signed(by).min(count.saturating_sub(1))
+}
+
+/// The `height` rows to show of `count`, with `selected` as near the middle as the ends allow.
+pub fn window(selected: usize, count: usize, height: usize) -> std::ops::Range<usize> {
+    let first = selected.saturating_sub(height / 2).min(count.saturating_sub(height));
+    first..count.min(first + height)
+}

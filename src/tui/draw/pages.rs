@@ -1,0 +1,88 @@
+//! Pages of text that cover the screen: the help, a prompt, and whatever is too long for its pane.
+
+use std::cell::Cell;
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::widgets::{Clear, Padding, Paragraph};
+
+use super::parts::{framed, pane, wrapped};
+use super::{browse, lists};
+use crate::filter;
+use crate::tui::App;
+use crate::tui::app::Overlay;
+use crate::tui::keys::{self, View};
+
+pub struct Page {
+    title: String,
+    text: String,
+    /// The first line shown. Drawing brings it back within the text, since only drawing knows how that wraps.
+    first: Cell<usize>,
+    /// What closing the page goes back to.
+    pub(in crate::tui) under: Option<Box<Overlay>>,
+}
+
+impl Page {
+    pub fn of(title: &str, text: &str) -> Self {
+        Self { title: title.to_owned(), text: text.to_owned(), first: Cell::new(0), under: None }
+    }
+
+    pub fn end_of(title: &str, text: &str) -> Self {
+        Self { first: Cell::new(usize::MAX), ..Self::of(title, text) }
+    }
+
+    pub(in crate::tui) fn over(self, under: Option<Overlay>) -> Self {
+        Self { under: under.map(Box::new), ..self }
+    }
+
+    pub fn scroll(&mut self, by: isize) {
+        self.first.set(self.first.get().saturating_add_signed(by));
+    }
+
+    pub fn draw(&self, frame: &mut Frame, area: Rect) {
+        let mut lines = wrapped(&self.text, area.width - 4);
+        let height = usize::from(area.height - 2);
+        self.first.set(self.first.get().min(lines.len().saturating_sub(height)));
+        let place =
+            format!(" {}–{} of {} ", self.first.get() + 1, lines.len().min(self.first.get() + height), lines.len());
+        frame.render_widget(Clear, area);
+        let inner = framed(frame, area, pane(&self.title, true).title_bottom(place).padding(Padding::horizontal(1)));
+        frame.render_widget(Paragraph::new(lines.split_off(self.first.get())), inner);
+    }
+}
+
+const LEGEND: &str = "\
+✓ good or correct   ✗ bad or wrong   ~ neutral   ? unknown or undecided
+∅ no answer   … truncated   ● a rollout that reaches the gold   ○ a miss
+3/4 before a problem: correct solutions.   ▆▃▁ a solution's steps' soft labels";
+
+pub fn help(view: View) -> Page {
+    let keys: String = keys::bindings(view).map(|binding| format!("{:<16} {}\n", binding.keys, binding.help)).collect();
+    let filters: String =
+        filter::SYNTAX.iter().map(|(example, meaning)| format!("\n{example:<23} {meaning}")).collect();
+    let filters = if view == View::Browse { format!("\n\nFilters{filters}") } else { String::new() };
+    Page::of(&format!("Help · {view:?}"), &format!("{keys}\n{LEGEND}{filters}"))
+}
+
+/// All that the screen's panes had to cut short.
+pub fn zoom(app: &App) -> Option<Page> {
+    match app.view {
+        View::Jobs => app.job().map(|job| Page::end_of(&job.name, &lists::job_log(app, job))),
+        View::Library => lists::details(app).map(|(name, details)| Page::of(name, &details)),
+        View::Browse | View::Rollouts => {
+            let (record, (title, reason)) = (app.browse.record()?, browse::why(&app.browse));
+            let mut parts =
+                vec![record.problem.trim().to_owned(), format!("Gold: {}", record.gold.as_deref().unwrap_or("none"))];
+            if let Some(solution) = &record.candidate {
+                parts.extend(solution.steps.iter().zip(1..).map(|(step, number)| format!("Step {number}: {step}")));
+                parts.extend(solution.verdict.iter().map(|verdict| format!("Outcome: {verdict}")));
+                parts.extend(solution.generator.iter().map(|generator| format!("Written by {generator}")));
+                parts.extend(solution.reviews.iter().map(ToString::to_string));
+            }
+            parts.push(format!("{title}: {reason}"));
+            parts.extend(record.reference.iter().map(|reference| format!("Reference: {reference}")));
+            parts.extend(record.metadata.iter().map(|(key, value)| format!("{key}: {value}")));
+            Some(Page::of(&record.id().to_string(), &parts.join("\n\n")))
+        }
+    }
+}

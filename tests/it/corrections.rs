@@ -1,0 +1,58 @@
+//! Corrected golds, overrides and regrading.
+
+use serde_json::json;
+
+use crate::jobs::{bench, rollouts};
+use crate::support::text;
+
+#[test]
+fn a_corrected_gold_makes_a_new_revision_with_no_model() {
+    let bench = bench(2);
+    bench.ok("annotate s --completer tiny --name l");
+    std::fs::remove_dir_all(bench.path("tiny")).unwrap();
+    let (before, id) = (rollouts(&bench, "s", "l"), text(&bench.lines("export s")[0]["id"]));
+    assert_eq!(bench.json("regrade l")["previous"], json!(null));
+
+    bench.ok(&format!("gold {id} 2"));
+    assert_eq!(rollouts(&bench, "s", "l"), before);
+    assert!(bench.ok(&format!("why {id} 1")).contains("stepherd regrade l"));
+    let changes = bench.json("regrade l --dry-run")["changes"].clone();
+    let terminal =
+        json!({ "solution": id, "step": 4, "before": { "terminal": "correct" }, "after": { "terminal": "wrong" } });
+    assert!(changes.as_array().unwrap().contains(&terminal));
+    assert_eq!(bench.names("labels"), ["l"]);
+
+    assert_eq!(bench.json("regrade l")["changes"], changes);
+    assert_eq!(bench.names("labels"), ["l@1", "l"]);
+    assert_eq!(rollouts(&bench, "s", "l@1"), before);
+    bench.check_labels("s", "l", 8);
+    let regraded =
+        rollouts(&bench, "s", "l").into_iter().filter(|line| line["solution"] == id && line["outcome"] == "correct");
+    assert_eq!(
+        regraded.map(|line| text(&line["answer"])).collect::<std::collections::HashSet<_>>(),
+        ["2".to_owned()].into()
+    );
+}
+
+#[test]
+fn a_person_can_override_one_answer_and_take_it_back() {
+    let bench = bench(1);
+    bench.ok("annotate s --completer tiny --name l");
+    let before = rollouts(&bench, "s", "l");
+    let miss = before.iter().find(|line| line["outcome"] == "wrong").unwrap();
+    let place = format!("{} --step {} --index {}", text(&miss["solution"]), miss["step"], miss["index"]);
+    assert_eq!(bench.json(&format!("override {place} --answer 2/2"))["outcome"], "correct");
+    assert!(!bench.json("regrade l")["changes"].as_array().unwrap().is_empty());
+    for (old, new) in before.iter().zip(rollouts(&bench, "s", "l")) {
+        assert_eq!(new["rule"] == "answer read by a person", old["text"] == miss["text"]);
+        assert!(*old == new || new["outcome"] == "correct");
+    }
+    bench.ok(&format!("override {place} --undo"));
+    assert_eq!(bench.json("regrade l")["revision"], 3);
+    assert_eq!(rollouts(&bench, "s", "l"), before);
+
+    bench.ok(&format!("override {} --outcome correct", text(&bench.lines("export s")[1]["id"])));
+    assert_eq!(bench.lines("export s --where correct").len(), 2);
+    bench.ok("regrade l");
+    bench.check_labels("s", "l", 8);
+}
