@@ -16,29 +16,30 @@ const FAMILIES: [&str; 4] = ["llama", "mistral", "qwen2", "qwen3"];
 /// Takes the next tokens and their position, and gives the logits after them.
 pub type Oracle = Box<dyn FnMut(&[u32], usize) -> Vec<f32>>;
 
+type Forward = Box<dyn FnMut(&Tensor, usize) -> candle_core::Result<Tensor>>;
+
 pub fn oracle(config: Value, tensors: HashMap<String, Tensor>) -> Oracle {
     let weights = VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu);
-    let mut forward: Box<dyn FnMut(&Tensor, usize) -> candle_core::Result<Tensor>> =
-        match config["model_type"].as_str().unwrap() {
-            "llama" => {
-                let config = from_value::<llama::LlamaConfig>(config).unwrap().into_config(false);
-                let mut cache = llama::Cache::new(true, DType::F32, &config, &Device::Cpu).unwrap();
-                let model = llama::Llama::load(weights, &config).unwrap();
-                Box::new(move |tokens, position| model.forward(tokens, position, &mut cache))
-            }
-            "mistral" => {
-                let mut model = mistral::Model::new(&from_value(config).unwrap(), weights).unwrap();
-                Box::new(move |tokens, position| model.forward(tokens, position))
-            }
-            "qwen2" => {
-                let mut model = qwen2::ModelForCausalLM::new(&from_value(config).unwrap(), weights).unwrap();
-                Box::new(move |tokens, position| model.forward(tokens, position))
-            }
-            _ => {
-                let mut model = qwen3::ModelForCausalLM::new(&from_value(config).unwrap(), weights).unwrap();
-                Box::new(move |tokens, position| model.forward(tokens, position))
-            }
-        };
+    let mut forward: Forward = match config["model_type"].as_str().unwrap() {
+        "llama" => {
+            let config = from_value::<llama::LlamaConfig>(config).unwrap().into_config(false);
+            let mut cache = llama::Cache::new(true, DType::F32, &config, &Device::Cpu).unwrap();
+            let model = llama::Llama::load(weights, &config).unwrap();
+            Box::new(move |tokens, position| model.forward(tokens, position, &mut cache))
+        }
+        "mistral" => {
+            let mut model = mistral::Model::new(&from_value(config).unwrap(), weights).unwrap();
+            Box::new(move |tokens, position| model.forward(tokens, position))
+        }
+        "qwen2" => {
+            let mut model = qwen2::ModelForCausalLM::new(&from_value(config).unwrap(), weights).unwrap();
+            Box::new(move |tokens, position| model.forward(tokens, position))
+        }
+        _ => {
+            let mut model = qwen3::ModelForCausalLM::new(&from_value(config).unwrap(), weights).unwrap();
+            Box::new(move |tokens, position| model.forward(tokens, position))
+        }
+    };
     Box::new(move |tokens, position| {
         let tokens = Tensor::new(tokens, &Device::Cpu).unwrap().unsqueeze(0).unwrap();
         forward(&tokens, position).unwrap().flatten_all().unwrap().to_vec1().unwrap()

@@ -1,5 +1,6 @@
 //! With real models, servers and public data. `.ci/run` provides them.
 
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
@@ -11,13 +12,18 @@ use stepherd::model::{Backend, Checkpoint, DEFAULT_MODEL, Decoder, Template, Tok
 use stepherd::sampling::{Ending, Engine, LocalEngine, Request, Sample};
 
 use crate::jobs::{rollouts, wait_for_progress};
-use crate::support::{Bench, http, shared, solutions, until};
+use crate::support::{Bench, gguf, http, shared, solutions, until};
+
+const SMALL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+fn download(model: &str) -> PathBuf {
+    hub::fetch(&Wanted::Model(model.into()), &(Arc::new(|_: &str, _, _| {}) as hub::Report)).unwrap()
+}
 
 #[test]
 #[ignore = "downloads the default model"]
 fn greedy_text_matches_candle_transformers() {
-    let folder =
-        hub::fetch(&Wanted::Model(DEFAULT_MODEL.into()), &(Arc::new(|_: &str, _, _| {}) as hub::Report)).unwrap();
+    let folder = download(DEFAULT_MODEL);
     let tokenizer = Arc::new(Tokenizer::open(&folder).unwrap());
     let frame = Template::parse(Template::DEFAULT).unwrap().frame(&tokenizer).unwrap();
     let problem =
@@ -108,10 +114,10 @@ fn every_public_file_imports_and_survives_an_export() {
 struct LlamaServer(Child, u16);
 
 impl LlamaServer {
-    fn start() -> Self {
-        let variable = |name| std::env::var(name).unwrap_or_else(|_| panic!("set {name}, as .ci/run does"));
-        let (port, mut command) = (http::free_port(), Command::new(variable("STEPHERD_TEST_LLAMA_SERVER")));
-        command.args(["-m", &variable("STEPHERD_TEST_GGUF"), "--host", "127.0.0.1", "--port", &port.to_string()]);
+    fn start(model: &Path) -> Self {
+        let program = std::env::var("STEPHERD_TEST_LLAMA_SERVER").unwrap_or("llama-server".to_owned());
+        let (port, mut command) = (http::free_port(), Command::new(program));
+        command.arg("-m").arg(model).args(["--host", "127.0.0.1", "--port", &port.to_string()]);
         command.args(["--threads", "1", "--parallel", "2", "--ctx-size", "2048", "--api-key", "local-key"]);
         let mut server = Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(), port);
         until("llama-server", || {
@@ -130,11 +136,14 @@ impl Drop for LlamaServer {
 }
 
 #[test]
-#[ignore = "needs llama-server and SmolLM2-135M as GGUF"]
+#[ignore = "needs llama-server, and downloads a model"]
 fn annotation_finishes_when_one_of_two_real_servers_is_killed() {
-    let (first, second, mut bench) = (LlamaServer::start(), LlamaServer::start(), Bench::online());
+    let mut bench = Bench::online();
+    let model = bench.path("small.gguf");
+    gguf::convert(&download(SMALL_MODEL), &model);
+    let (first, second) = (LlamaServer::start(&model), LlamaServer::start(&model));
     let urls = json!([first.1, second.1].map(|port| format!("http://127.0.0.1:{port}/v1")));
-    let settings = "tokenizer = 'HuggingFaceTB/SmolLM2-135M-Instruct'\nkey_env = 'KEY'\nconcurrency = 4";
+    let settings = format!("tokenizer = '{SMALL_MODEL}'\nkey_env = 'KEY'\nconcurrency = 4");
     bench.write("config.toml", &format!("[remotes.llama]\nurls = {urls}\n{settings}"));
     bench.environment.push(("KEY", "local-key".into()));
     bench.import("s", solutions(4, 2, 1));

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::output::Output;
 use super::rowwise::exponentiate;
 use super::tile::{Bf16Pair, F32Pair, Pair, ROWS, accumulate, with_rows};
-use super::{LANES, level};
+use super::{LANES, level, prefetch};
 use crate::domain::Precision;
 use crate::model::{Batch, Config, PageId};
 
@@ -94,6 +94,8 @@ impl Shape {
             dispatch!(level(), _simd => for token in 0..batch.len() {
                 let part = (token * self.kv_heads + index) * self.width;
                 let (page, slot) = batch.slot(token);
+                let ahead = batch.slot((token + 2).min(batch.len() - 1)).0;
+                prefetch(head.as_ptr().wrapping_add(self.page(ahead).start), self.padded / 2);
                 self.store(self.page_mut(head, page), slot, &k[part..][..self.width], &v[part..][..self.width]);
             });
             let blocks = (0..batch.len()).into_par_iter().step_by(TOKENS);
@@ -160,7 +162,8 @@ impl<P: Pair> Task<'_, P> {
         }
 
         scores.resize(rows * pages, [0.0; LANES]);
-        for (depth, page, rows) in tiles.iter() {
+        for (index, (depth, page, rows)) in tiles.iter().enumerate() {
+            self.look_ahead(&tiles[index..], 0);
             let keys = &self.head[self.shape.page(*page)][..padded / 2];
             let (queries, scores) = (&queries[rows.start * panels..], &mut scores[rows.start * pages + depth..]);
             with_rows!(rows.len(), R => score::<S, P, R>(simd, queries, keys, scores, pages));
@@ -174,7 +177,8 @@ impl<P: Pair> Task<'_, P> {
             totals.push(exponentiate(simd, scores, (width as f32).sqrt().recip()));
         }
 
-        for (depth, page, rows) in tiles.iter() {
+        for (index, (depth, page, rows)) in tiles.iter().enumerate() {
+            self.look_ahead(&tiles[index..], padded / 2);
             let values = &self.head[self.shape.page(*page)][padded / 2..];
             let (weights, sums) = (&scores[rows.start * pages + depth..], &mut sums[rows.start * panels..]);
             with_rows!(rows.len(), R => weigh::<S, P, R>(simd, weights, pages, values, sums));
@@ -186,6 +190,16 @@ impl<P: Pair> Task<'_, P> {
             let (token, column) = place(row);
             // SAFETY: a token and a key-value head belong to one task, and these are that head's query heads.
             unsafe { output.write(token, column, &sums[..width]) };
+        }
+    }
+
+    /// Pages are scattered and short, so the processor cannot guess the next. `part` picks its keys or its values.
+    #[inline(always)]
+    fn look_ahead(&self, tiles: &[(usize, PageId, Range<usize>)], part: usize) {
+        if let [_, (_, next, _), (_, after, _), ..] = tiles
+            && after != next
+        {
+            prefetch(self.head.as_ptr().wrapping_add(self.shape.page(*after).start + part), self.shape.padded / 2);
         }
     }
 

@@ -9,12 +9,15 @@ use rayon::prelude::*;
 use super::output::Output;
 use super::quantise::{self, GROUP, Quad};
 use super::tile::{Bf16Pair, F32Pair, Pair, ROWS, accumulate, with_rows};
-use super::{LANES, instructions, int8, level};
+use super::{LANES, instructions, int8, level, prefetch};
 use crate::domain::Precision;
 
 /// Panels in a strip, the unit of work of one thread. A strip stays in its core's cache while the rows go by.
 pub const PANELS: usize = 4;
 const STRIP: usize = PANELS * LANES;
+
+/// The most bytes to ask for at once. More would fill the queue of misses, and stall.
+const PREFETCH: usize = 2048;
 
 /// The product of up to [`ROWS`] rows with one strip.
 pub type Block = [[[f32; LANES]; PANELS]; ROWS];
@@ -113,7 +116,11 @@ impl Matrix {
         strips.enumerate().for_each(|(index, strip)| {
             let mut block = [[[0.0; LANES]; PANELS]; ROWS];
             let width = STRIP.min(self.outputs - index * STRIP);
+            let share = strip.len().div_ceil(x.len().div_ceil(ROWS * length).max(1)).min(PREFETCH / size_of::<W>());
             for (tile, rows) in x.chunks(ROWS * length).enumerate() {
+                // A thread most often takes the next strip next, so a share of that comes in during each tile.
+                prefetch(strip.as_ptr_range().end.wrapping_add(tile * share), share);
+                (0..rows.len() / length).for_each(|row| output.prepare(tile * ROWS + row, index * STRIP, width));
                 multiply(index, rows, strip, &mut block);
                 for (row, sums) in block.iter().enumerate().take(rows.len() / length) {
                     // SAFETY: these columns belong to this strip, and only this task has it.

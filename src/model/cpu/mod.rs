@@ -39,6 +39,21 @@ fn level() -> Level {
     *LEVEL
 }
 
+/// Asks for `length` items from `start` on to be brought into the cache. It is only a hint, so any address will do.
+#[inline(always)]
+fn prefetch<T>(start: *const T, length: usize) {
+    for offset in (0..length * size_of::<T>()).step_by(64) {
+        let line = start.cast::<i8>().wrapping_add(offset);
+        // SAFETY: a prefetch reads nothing and cannot fault.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) line, options(readonly, nostack, preserves_flags));
+        }
+    }
+}
+
 /// The name of the instruction set in use.
 pub fn instructions() -> &'static str {
     match level() {
@@ -54,5 +69,5 @@ pub fn instructions() -> &'static str {
 
 /// Whether int8 has a kernel here that outruns f32.
 pub fn int8_is_fast() -> bool {
-    int8::Kernel::best() != int8::Kernel::Scalar
+    int8::Kernel::best() != int8::Kernel::SCALAR
 }

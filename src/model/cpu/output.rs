@@ -19,6 +19,12 @@ impl Output {
         Self { start: cells.as_mut_ptr(), cells, rows, width }
     }
 
+    /// Fetches cells that will soon be written, so that the write need not wait for them.
+    #[inline(always)]
+    pub fn prepare(&self, row: usize, column: usize, length: usize) {
+        super::prefetch(self.start.wrapping_add(row * self.width + column), length);
+    }
+
     /// # Safety
     /// No other thread may write the same cells.
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! A scratch workspace that the real binary is run on.
 
+pub mod gguf;
 pub mod http;
 pub mod pty;
 pub mod tiny;

@@ -1,0 +1,42 @@
+//! The int8 kernel for Arm processors with the dot product extension.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use bytemuck::cast;
+
+use super::{Group, LANES, Panel, WEIGHT_BIAS};
+
+#[target_feature(enable = "neon,dotprod")]
+pub fn multiply<const R: usize>(groups: &[[Group; R]], panel: &Panel) -> [[f32; LANES]; R] {
+    let mut sums = [[vdupq_n_f32(0.0); 4]; R];
+    for (groups, quads) in groups.iter().zip(panel) {
+        let mut dots = [[vdupq_n_s32(0); 4]; R];
+        for (index, quad) in quads.iter().enumerate() {
+            // `sdot` takes signed bytes on both sides, and flipping the top bit takes the bias off.
+            let mut weights: [uint8x16_t; 4] = cast(quad.0);
+            for weights in &mut weights {
+                *weights = veorq_u8(*weights, vdupq_n_u8(WEIGHT_BIAS as u8));
+            }
+            for row in 0..R {
+                let values = vdupq_n_s32(cast(groups[row].values[index]));
+                for (dot, weights) in dots[row].iter_mut().zip(weights) {
+                    // SAFETY: it touches only these registers. It is assembly because its intrinsic is not stable.
+                    unsafe {
+                        asm!(
+                            "sdot {:v}.4s, {:v}.16b, {:v}.16b",
+                            inout(vreg) *dot, in(vreg) weights, in(vreg) values,
+                            options(pure, nomem, nostack, preserves_flags),
+                        );
+                    }
+                }
+            }
+        }
+        for row in 0..R {
+            for (sum, dot) in sums[row].iter_mut().zip(dots[row]) {
+                *sum = vfmaq_n_f32(*sum, vcvtq_f32_s32(dot), groups[row].scale);
+            }
+        }
+    }
+    sums.map(cast)
+}
