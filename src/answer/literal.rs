@@ -71,6 +71,18 @@ fn thousands(text: &str, commas_group: bool) -> Option<(&str, &str)> {
     let (group, rest) = digits(certain.or_else(|| text.strip_prefix([',', ' ']))?);
     // No item of a list starts with a zero, and `3 125/128` is a mixed number.
     let groups = certain.is_some() || commas_group || group.starts_with('0');
+    // Lakhs, as in `1,25,000`: pairs of digits before the last three, where a leading zero rules a list out.
+    let lakhs = || {
+        let later: Vec<_> = text.split(',').skip(1).take(5).map(|part| digits(part).0).collect();
+        let last = later.iter().position(|group| group.len() != 2).filter(|&last| later[last].len() == 3);
+        last.is_some_and(|last| {
+            text.starts_with(&format!(",{}", later[..=last].join(",")))
+                && later[..=last].iter().any(|group| group.starts_with('0'))
+        })
+    };
+    if group.len() == 2 && lakhs() {
+        return Some((group, rest));
+    }
     (group.len() == 3 && groups && !(text.starts_with(' ') && rest.starts_with('/'))).then_some((group, rest))
 }
 

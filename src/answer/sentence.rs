@@ -287,6 +287,11 @@ impl<'a> Sentence<'a> {
         let is_month =
             || word::month(word).is_some() && self.written(&(index..index + 1)).starts_with(char::is_uppercase);
         match word {
+            // Odds, as in "1 in 6", a remainder and a depth: none is its first number alone.
+            "in" if follows_value && self.is(index + 1, &Kind::Value) => index + 2 == self.pieces.len(),
+            "remainder" => follows_value && self.is(index + 1, &Kind::Value),
+            "below" => self.is(index + 1, &Kind::Value) && self.written(&(index + 1..index + 2)).starts_with("zero"),
+            "quarter" | "quarters" => follows_value,
             "in" => self.word(index + 1) == Some("base") || (follows_value && index + 1 == self.pieces.len()),
             "per" => is_unit(index + 1),
             "point" => self.is(index + 1, &Kind::Value),
@@ -370,7 +375,7 @@ impl<'a> Sentence<'a> {
             let previous = (0..value.start).rfind(|&index| !self.word(index).is_some_and(word::is_filler));
             previous.is_some_and(|index| word::among(self.word(index).unwrap_or("="), list))
         };
-        values.retain(|value| !before(value, "not isn't"));
+        values.retain(|value| !before(value, "not isn't than"));
         let is_result =
             |value: &&Range<usize>| self.written(value).contains('=') || before(value, "= is are be was were");
         // "after 3 days" and "the remaining 3 windows" set the scene.

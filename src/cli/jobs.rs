@@ -112,7 +112,8 @@ fn describe(job: &Job) -> String {
         }
         JobState::Paused => format!("{name} is paused. Go on with `stepherd jobs resume {name}`."),
         JobState::Done => format!("{name} is done: {detail}."),
-        JobState::Failed if job.counts.samples == 0 => format!("{name} failed: {detail}"),
+        // It has not taken its name yet, so the same command can simply be run again.
+        JobState::Failed if job.counts.seconds == 0.0 => format!("{name} failed: {detail}"),
         JobState::Failed => {
             format!("{name} failed: {detail}\nIts work so far is kept. Go on with `stepherd jobs resume {name}`.")
         }

@@ -118,7 +118,7 @@ pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
         for tree in open.values_mut() {
             context.counts.solutions += tree.advance(source.key, &mut completer)?;
         }
-        open.retain(|_, tree| !tree.solutions.is_empty());
+        open.retain(|_, tree| !tree.is_done());
     }
 }
 
@@ -226,7 +226,7 @@ impl<'a> Tree<'a> {
             rollout,
         )?;
         prefix.verdicts[index as usize] = Some(self.grader.verdict(&rollout.text, rollout.stop.into())?);
-        self.news |= prefix.arrived() == prefix.asked as usize;
+        self.news |= prefix.is_settled();
         Ok(())
     }
 
@@ -245,7 +245,7 @@ impl<'a> Tree<'a> {
             for (number, count) in plan.wanted {
                 let prefix = &mut self.prefixes[path[number]];
                 // A round at a time, so that what is sampled does not depend on the order of arrival.
-                if prefix.arrived() == prefix.asked as usize {
+                if prefix.is_settled() {
                     let missing = Vec::from_iter((0..count).filter(|&index| prefix.verdicts[index as usize].is_none()));
                     completer.request(
                         (self.number, path[number]),
@@ -262,6 +262,11 @@ impl<'a> Tree<'a> {
         Ok((before - self.solutions.len()) as u64)
     }
 
+    /// Under `early-stop`, the labels can be final while the rest of a round is still on its way.
+    fn is_done(&self) -> bool {
+        self.solutions.is_empty() && self.prefixes.iter().all(Prefix::is_settled)
+    }
+
     /// How many solutions' worth of the rollouts asked for have arrived.
     fn partial(&self) -> f64 {
         let (arrived, asked) = self.prefixes.iter().fold((0, 0), |sum, one| (sum.0 + one.arrived(), sum.1 + one.asked));
@@ -270,6 +275,10 @@ impl<'a> Tree<'a> {
 }
 
 impl Prefix {
+    fn is_settled(&self) -> bool {
+        self.arrived() == self.asked as usize
+    }
+
     fn arrived(&self) -> usize {
         self.verdicts[..self.asked as usize].iter().flatten().count()
     }

@@ -40,7 +40,8 @@ pub fn fetch(wanted: &Wanted, report: &Report) -> Result<PathBuf> {
     let offline = std::env::var("HF_HUB_OFFLINE").is_ok_and(|value| !["", "0", "false"].contains(&value.as_str()));
     let weights = matches!(wanted, Wanted::Model(_));
     let folder = |local| {
-        let repository = Repository { hub: client.model(owner, name), revision: revision.to_owned(), local, report };
+        let repository =
+            Repository { hub: client.model(owner, name), revision: revision.to_owned(), local, offline, report };
         repository.model_folder(weights)
     };
     let found = folder(true).or_else(|missing| if offline { Err(missing) } else { folder(false) });
@@ -50,7 +51,9 @@ pub fn fetch(wanted: &Wanted, report: &Report) -> Result<PathBuf> {
 struct Repository<'a, T: RepoType> {
     hub: HFRepositorySync<T>,
     revision: String,
+    /// Only the cache is read.
     local: bool,
+    offline: bool,
     report: &'a Report,
 }
 
@@ -62,12 +65,15 @@ impl<T: RepoType> Repository<'_, T> {
         if weights {
             super::Config::parse(&std::fs::read_to_string(folder.join("config.json"))?)?;
         }
-        for name in ["tokenizer_config.json", "generation_config.json", "chat_template.jinja"] {
-            self.optional(name)?;
-        }
+        // Another tool may have cached part of the model, and without these a chat model would pass for a base one.
+        self.optional("generation_config.json", self.offline)?;
+        let settings =
+            self.optional("tokenizer_config.json", self.offline)?.map(std::fs::read_to_string).transpose()?;
+        let has_template = settings.is_some_and(|settings| settings.contains("\"chat_template\""));
+        self.optional("chat_template.jinja", self.offline || has_template)?;
         self.file("tokenizer.json")?;
         if weights {
-            let index = self.optional(INDEX)?;
+            let index = self.optional(INDEX, true)?;
             for shard in index.map_or_else(|| Ok([SINGLE.to_owned()].into()), |index| shards(&index))? {
                 self.file(&shard)?;
             }
@@ -75,9 +81,11 @@ impl<T: RepoType> Repository<'_, T> {
         Ok(folder)
     }
 
-    fn optional(&self, name: &str) -> Result<Option<PathBuf>, HFError> {
+    /// With `trust_cache`, a file that is not cached is taken not to exist, even if the hub never said so.
+    fn optional(&self, name: &str, trust_cache: bool) -> Result<Option<PathBuf>, HFError> {
         match self.file(name) {
-            Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => Ok(None),
+            Err(HFError::EntryNotFound { .. }) => Ok(None),
+            Err(HFError::LocalEntryNotFound { .. }) if trust_cache => Ok(None),
             found => found.map(Some),
         }
     }

@@ -1,5 +1,6 @@
 //! A connection to a workspace's server, which is started if there is none.
 
+use std::fs::TryLockError;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
@@ -73,6 +74,10 @@ impl Client {
         let Some((mut client, hello)) = Self::greet(place)? else { return Ok(false) };
         kill_process(Pid::from_raw(hello.pid as i32).context("the server gave no process id")?, Signal::TERM)?;
         client.stream.read_to_end(&mut Vec::new()).ok();
+        // Its socket closes a moment before its files do. Another client may start the next server meanwhile.
+        while matches!(place.lock_file()?.try_lock(), Err(TryLockError::WouldBlock)) && Self::greet(place)?.is_none() {
+            std::thread::sleep(Duration::from_millis(2));
+        }
         Ok(true)
     }
 

@@ -124,13 +124,15 @@ pub struct Kv {
 
 impl Kv {
     pub fn open(folder: Option<&Path>) -> Result<Self> {
+        let file = folder.map(|folder| folder.join("db"));
+        // sled fails if the file is locked, and the last server's lock on it can outlast its workspace lock by a moment.
+        file.iter().flat_map(std::fs::File::open).try_for_each(|file| file.lock())?;
         let config = sled::Config::new().cache_capacity(64 << 20);
         let db = match folder {
             Some(folder) => config.path(folder),
             None => config.temporary(true).flush_every_ms(None),
         };
-        let (db, file) = (db.open()?, folder.map(|folder| folder.join("db")));
-        Ok(Self { db, file, chunks: RwLock::new(()), revision: AtomicU64::new(0) })
+        Ok(Self { db: db.open()?, file, chunks: RwLock::new(()), revision: AtomicU64::new(0) })
     }
 
     pub fn new_key(&self) -> Result<Key> {

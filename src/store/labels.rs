@@ -97,6 +97,7 @@ impl Store {
     }
 }
 
+/// By its words, so that a correction reaches a solution whichever white space separates its steps.
 fn response_id(problem: ProblemId, response: &str) -> Digest {
-    Digest::of([&problem.0.bytes()[..], response.as_bytes()])
+    Digest::of([&problem.0.bytes()[..], response.split_whitespace().collect::<Vec<_>>().join(" ").as_bytes()])
 }

@@ -306,7 +306,13 @@ impl App {
         self.read = Some(Instant::now());
         let status = self.link.ask(Status {})?;
         if (status.server_pid, status.revision) != (self.status.server_pid, self.status.revision) {
-            self.catalogue = self.link.ask(List { starter: true })?;
+            let before = std::mem::replace(&mut self.catalogue, self.link.ask(List { starter: true })?);
+            // A new set takes the Library's selection, which it would otherwise push onto another row.
+            if !before.sets.is_empty()
+                && before.sets.last().map(|set| set.created) != self.catalogue.sets.last().map(|set| set.created)
+            {
+                self.library_row = self.catalogue.sets.len().saturating_sub(1);
+            }
             self.browse.update(&self.catalogue);
             let filled = |name: &String| self.catalogue.sets.iter().any(|set| set.name == *name && set.problems > 0);
             self.awaited.clone().filter(filled).and_then(|name| self.show_set(&name));

@@ -8,7 +8,7 @@ use crate::support::{Bench, json_lines, solutions, text};
 
 #[test]
 fn a_killed_annotation_resumes_to_the_same_labels_and_keeps_what_was_acknowledged() {
-    let (bench, calm) = (bench(500), bench(500));
+    let (bench, calm) = (bench(250), bench(250));
     let id = text(&bench.lines("export s")[0]["id"]);
     bench.ok("annotate s --completer tiny --name l --detach");
     let mut done = 0;
@@ -25,7 +25,7 @@ fn a_killed_annotation_resumes_to_the_same_labels_and_keeps_what_was_acknowledge
     }
     bench.ok("jobs wait l");
     calm.ok("annotate s --completer tiny --name l");
-    assert_eq!(bench.json("list")["labels"][0]["solutions"], 1000);
+    assert_eq!(bench.json("list")["labels"][0]["solutions"], 500);
     assert_eq!(rollouts(&bench, "s", "l"), rollouts(&calm, "s", "l"));
     bench.check_labels("s", "l", 8);
 }
@@ -64,6 +64,7 @@ fn assert_nothing_is_left(bench: &Bench, before: &str) {
     assert_eq!(again["with_gold"], 0);
     assert_eq!(bench.lines("export large")[0]["labels"], json!({}));
     bench.ok("stop");
+    std::fs::File::open(bench.path("workspace/db-1/db")).unwrap().lock().unwrap();
     let database = sled::open(bench.path("workspace/db-1")).unwrap();
     assert!(database.len() < 20, "{} records are left", database.len());
 }

@@ -178,11 +178,12 @@ fn check_gradients(decoder: impl Fn() -> Decoder, adapter: Option<&Adapter>, var
         let (size, start) = (dot(&gradient, &gradient).sqrt(), variable.detach().copy().unwrap());
         for direction in [gradient.clone(), tiny::noise(variable.dims(), 1.0, &mut random)] {
             let direction = (&direction / dot(&direction, &direction).sqrt()).unwrap();
-            let [up, down, _] = [0.004, -0.004, 0.0].map(|step| {
+            let step = (0.1 / size).min(0.01);
+            let [up, down, _] = [step, -step, 0.0].map(|step| {
                 variable.set(&(&start + (&direction * step).unwrap()).unwrap()).unwrap();
                 f64::from(loss().to_scalar::<f32>().unwrap())
             });
-            let (measured, claimed) = ((up - down) / 0.008, dot(&gradient, &direction));
+            let (measured, claimed) = ((up - down) / (2.0 * step), dot(&gradient, &direction));
             assert!((measured - claimed).abs() < 0.01 * size, "variable {index}: {measured} against {claimed}");
         }
     }

@@ -181,18 +181,14 @@ fn a_hub_model_downloads_with_a_progress_bar_and_then_needs_no_network() {
     let mut bench = bench(1);
     let folder = bench.path("tiny");
     let hub = http::serve(move |request| {
-        let name = request.path.rsplit('/').next()?;
+        let (name, commit) = (request.path.rsplit('/').next()?, format!("x-repo-commit: {}\r\n", "a".repeat(40)));
         match std::fs::read(folder.join(name)) {
             _ if request.header("authorization") != Some("Bearer private-token") => http::reply(401, ""),
-            Err(_) => http::reply(404, ""),
+            Err(_) => Some(Reply { status: 404, headers: commit, body: Vec::new() }),
             Ok(body) => {
                 // Long enough for the bar to be drawn between the shards.
                 std::thread::sleep(std::time::Duration::from_millis(if name.starts_with("second") { 600 } else { 0 }));
-                Some(Reply {
-                    status: 200,
-                    headers: format!("etag: \"{name}\"\r\nx-repo-commit: {}\r\n", "a".repeat(40)),
-                    body,
-                })
+                Some(Reply { status: 200, headers: format!("etag: \"{name}\"\r\n{commit}"), body })
             }
         }
     });

@@ -28,6 +28,7 @@ pub fn add(terms: Vec<Node>) -> Option<Node> {
 impl Parser<'_> {
     /// A number in digits or words, with what completes it: `3 1/2`, `two thirds`, `1.5 million`, `52 base 8`.
     pub(super) fn amount(&mut self) -> Option<Node> {
+        let in_words = !matches!(self.rest, [Token::Number(_), ..]);
         let mut amount = match self.rest {
             [Token::Number(number), rest @ ..] => {
                 self.rest = rest;
@@ -41,7 +42,12 @@ impl Parser<'_> {
             let numeral = literal::in_base(&digits.to_string(), base)?;
             return Some(if base == 10 { amount } else { Node::Numeral(numeral) });
         }
-        if let Some(denominator) = self.attempt(Self::denominator) {
+        // "three quarters" is a fraction, and "3 quarters" are coins.
+        let quarters = |parser: &mut Self| {
+            parser.eat('-');
+            (in_words && parser.eat_word("quarter quarters")).then_some(4)
+        };
+        if let Some(denominator) = self.attempt(Self::denominator).or_else(|| self.attempt(quarters)) {
             amount = amount.over(Node::integer(denominator));
             // "half a million", "half an hour"
             if matches!(self.rest, [Token::Variable(a) | Token::Word(a), Token::Word(_), ..] if word::among(a, "a an"))

@@ -3,7 +3,7 @@
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length, Max};
 use ratatui::layout::{Layout, Rect};
-use ratatui::style::Stylize;
+use ratatui::style::{Style, Stylize};
 use ratatui::text::Span;
 use ratatui::widgets::{Clear, Padding, Paragraph};
 use tui_input::Input;
@@ -17,6 +17,10 @@ const LABEL: u16 = 17;
 
 pub fn draw(frame: &mut Frame, area: Rect, form: &Form) {
     let width = area.width.min(90);
+    if width == area.width {
+        frame.render_widget(Clear, area);
+    }
+    frame.buffer_mut().set_style(area, Style::new().dim());
     let field = &form.fields[form.focus];
     let words = form.words();
     let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();

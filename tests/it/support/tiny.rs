@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 const WORDS: [&str; 20] = [
     "<s>",
     "</s>",
-    "The answer is: 1",
-    "The answer is: 2",
+    "The answer is: 1\n",
+    "The answer is: 2\n",
     "so ",
     "\n",
     "?",
@@ -25,9 +25,9 @@ const WORDS: [&str; 20] = [
     "4",
     "5",
     "6",
-    "7",
-    "8",
-    "9",
+    "a\n",
+    "b\n",
+    "c\n",
 ];
 
 pub fn config(family: &str) -> Value {

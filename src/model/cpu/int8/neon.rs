@@ -14,7 +14,9 @@ pub fn multiply<const R: usize>(groups: &[[Group; R]], panel: &Panel) -> [[f32; 
         let mut dots = [[vdupq_n_s32(0); 4]; R];
         for (index, quad) in quads.iter().enumerate() {
             // `sdot` takes signed bytes on both sides, and flipping the top bit takes the bias off.
-            let mut weights: [uint8x16_t; 4] = cast(quad.0);
+            // SAFETY: a quad is 64 bytes.
+            let uint8x16x4_t(a, b, c, d) = unsafe { vld1q_u8_x4(quad.0.as_ptr().cast()) };
+            let mut weights = [a, b, c, d];
             for weights in &mut weights {
                 *weights = veorq_u8(*weights, vdupq_n_u8(WEIGHT_BIAS as u8));
             }
@@ -38,5 +40,6 @@ pub fn multiply<const R: usize>(groups: &[[Group; R]], panel: &Panel) -> [[f32; 
             }
         }
     }
-    sums.map(cast)
+    // SAFETY: both are 16 floats, in the same order.
+    sums.map(|row| unsafe { std::mem::transmute::<[float32x4_t; 4], [f32; LANES]>(row) })
 }
