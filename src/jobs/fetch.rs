@@ -17,7 +17,8 @@ use super::{Monitor, Progress, Unit};
 use crate::environment::Environment;
 use crate::model::hub::{self, Wanted};
 
-const STALL: Duration = Duration::from_secs(300);
+/// The seconds of silence after which a download fails, unless `HF_HUB_DOWNLOAD_TIMEOUT` gives others.
+const STALL: u64 = 60;
 
 #[derive(Serialize, Deserialize)]
 enum Message {
@@ -48,6 +49,7 @@ pub(super) fn fetch(wanted: &Wanted, environment: &Environment, monitor: &dyn Mo
         BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
     });
     let (mut progress, mut heard) = (Progress::of("finding the model", 0, 0, Unit::Bytes), Instant::now());
+    let stall = environment.get("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok()).unwrap_or(STALL);
     loop {
         monitor.report(progress.clone(), None)?;
         match lines.recv_timeout(Duration::from_millis(100)) {
@@ -56,7 +58,7 @@ pub(super) fn fetch(wanted: &Wanted, environment: &Environment, monitor: &dyn Mo
                 Message::Finished(result) => return result.map_err(|error| anyhow!(error)),
             },
             Err(RecvTimeoutError::Timeout) => {
-                ensure!(heard.elapsed() < STALL, "the hub sent nothing for {} s: check the network", STALL.as_secs());
+                ensure!(heard.elapsed().as_secs() < stall, "the hub sent nothing for {stall} s: check the network");
             }
             Err(RecvTimeoutError::Disconnected) => bail!("the download was killed"),
         }

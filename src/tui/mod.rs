@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use crossterm::event;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use app::{App, Flow};
 pub use draw::draw;
@@ -31,7 +31,8 @@ pub fn run(place: Place) -> Result<()> {
     ensure!(std::io::stdout().is_terminal(), "the workbench needs a terminal: `stepherd --help` lists the commands");
     let mut app = App::open(place)?;
     let told_to_end = Arc::new(AtomicBool::new(false));
-    for signal in [SIGTERM, SIGINT, SIGHUP] {
+    // Not SIGHUP: there is then no terminal to restore, and crossterm would read its end for ever.
+    for signal in [SIGTERM, SIGINT] {
         signal_hook::flag::register(signal, told_to_end.clone())?;
     }
     let mut screen = Screen::enter()?;

@@ -1,6 +1,7 @@
 //! The real binary on a pseudo-terminal.
 
 use portable_pty::CommandBuilder;
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::pty::Pty;
@@ -66,6 +67,17 @@ fn the_workbench_outlives_its_server() {
     terminal.press("", "server stopped");
     terminal.press("jmg", "marked good");
     assert_eq!(bench.lines("export s --format reviews")[0]["problem"], "Problem 1");
+}
+
+#[test]
+fn the_workbench_ends_when_its_terminal_hangs_up_or_it_is_told_to() {
+    let bench = Bench::new();
+    let [mut hung_up, mut told] = [(); 2].map(|()| Pty::stepherd(&bench, ""));
+    hung_up.press("", "Problems 40");
+    assert_eq!(hung_up.signal(Signal::HUP).signal(), Some("Hangup"));
+    told.press("", "Problems 40");
+    told.signal(Signal::TERM);
+    assert!(told.end(""));
 }
 
 /// The workbench has no key that panics, so this test runs itself on the terminal, and panics under the same guard.

@@ -53,7 +53,7 @@ pub fn draw(frame: &mut Frame, app: &App) {
                 frame,
                 Rect { x: 3, width: bottom.width - 4, ..bottom },
                 input,
-                "wrong label:bad steps>3 … (? lists filters)",
+                "wrong label:bad steps>3 … (the help lists them all)",
                 true,
             );
         }

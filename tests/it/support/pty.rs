@@ -64,6 +64,12 @@ impl Pty {
         self.master.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
     }
 
+    /// Sends a signal, and waits for the program to end.
+    pub fn signal(&mut self, signal: rustix::process::Signal) -> portable_pty::ExitStatus {
+        super::signal(self.child.process_id().unwrap(), signal);
+        self.child.wait().unwrap()
+    }
+
     pub fn has_written(&self, text: &str) -> bool {
         String::from_utf8_lossy(&self.seen.lock().1).contains(text)
     }
