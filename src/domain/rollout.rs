@@ -137,3 +137,26 @@ impl Sampler {
         Digest::of(parts).seed()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stored rollouts are found by these hashes, so a change to one would lose every workspace's evidence.
+    #[test]
+    fn prefix_ids_and_seeds_never_change() {
+        let frame = Frame { before: "<".into(), after: ">".into(), answer_cue: "####".into(), stops: vec!["Q".into()] };
+        let sampler = Sampler {
+            model: "any".into(),
+            fingerprint: Digest(1),
+            device: "cpu".into(),
+            precision: Some(Precision::Int8),
+            frame,
+            decoding: Decoding { temperature: 0.5, top_p: 1.0, max_tokens: 9 },
+            seed: 7,
+        };
+        let problem = ProblemId::of("1 + 1");
+        assert_eq!(sampler.prefix_id(problem, "a\n").to_string(), "0c691e5c4fb3e933c015e74045eb76a2");
+        assert_eq!(sampler.sample_seed("rollout", problem, "a\n", 3), 1_325_408_563);
+    }
+}

@@ -73,7 +73,7 @@ pub fn rollouts(bench: &Rollouts, monitor: &dyn Monitor) -> Result<Rate> {
         );
         let seed = |index: u32| Digest::of([bench.seed, line, index.into()].map(u64::to_le_bytes)).seed();
         let samples = (0..bench.n).map(|index| Sample { ticket: line, seed: seed(index) }).collect();
-        opened.engine.submit(Request { prompt, samples, decoding, ending: Ending::Never });
+        opened.engine.submit(Request { prompt, samples, decoding, ending: Ending::Never })?;
     }
     let (total, mut finished, mut tokens) = (texts.len() as u64 * u64::from(bench.n), 0, 0);
     while finished < total {

@@ -7,9 +7,9 @@ use anyhow::{Context as _, Result};
 use super::progress::Meter;
 use super::select::{Chosen, Sieve};
 use super::{Context, Generate};
-use crate::domain::{Candidate, Origin, Record, Rollout, Splitter, Steps};
+use crate::domain::{Candidate, Origin, Provenance, Record, Rollout, Splitter, Steps};
 use crate::sampling::{Completer, Kind as SampleKind};
-use crate::store::{Kind, Store};
+use crate::store::{Kind, Row, Store};
 
 pub fn check(spec: &Generate, store: &Store) -> Result<()> {
     store.set(&spec.set)?;
@@ -73,8 +73,11 @@ fn sample(
         }
         let mut writer = store.extend_set(&spec.name)?;
         for (samples, one) in open.drain(..whole).zip(&problems[stored..]) {
-            let (problem, metadata) = (one.problem(store)?.text, one.rows[0].metadata.clone());
-            let record = Record { problem, metadata, ..Record::default() };
+            // A file's row may describe its own solution, as `is_correct` does, which would be false of a new one.
+            let about_problem =
+                |row: &&Row| row.entry.as_ref().is_none_or(|entry| entry.provenance != Provenance::File);
+            let metadata = one.rows.iter().find(about_problem).map(|row| row.metadata.clone()).unwrap_or_default();
+            let record = Record { problem: one.problem(store)?.text, metadata, ..Record::default() };
             for sample in samples.into_values() {
                 context.counts.add(&sample);
                 let candidate = candidate(sample, &completer.sampler().model);

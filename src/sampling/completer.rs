@@ -81,8 +81,7 @@ impl<T: Clone> Completer<T> {
                 .insert(self.tickets, Pending { tag: tag.clone(), index, seed, prompt: texts.clone(), cued: None });
             samples.push(Sample { ticket: self.tickets, seed });
         }
-        self.engine.submit(Request { prompt, samples, decoding: self.sampler.decoding, ending: self.ending.clone() });
-        Ok(())
+        self.engine.submit(Request { prompt, samples, decoding: self.sampler.decoding, ending: self.ending.clone() })
     }
 
     /// The rollouts that one step of the engine finished, each with its tag and index.
@@ -94,7 +93,7 @@ impl<T: Clone> Completer<T> {
             let (text, stop, tokens) = match pending.cued.take() {
                 Some(cued) => (cued.text + text, Stop::Prompted, cued.tokens + tokens),
                 None if *truncated => (text.clone(), Stop::Length, *tokens),
-                None if answer::extract(text, Reading::Stated).is_none() && self.cue(&mut pending, &completion) => {
+                None if answer::extract(text, Reading::Stated).is_none() && self.cue(&mut pending, &completion)? => {
                     self.pending.insert(completion.ticket, pending);
                     continue;
                 }
@@ -106,14 +105,16 @@ impl<T: Clone> Completer<T> {
     }
 
     /// Asks a sample that ended with no answer to state one. `false` if the context has no room for that.
-    fn cue(&mut self, pending: &mut Pending<T>, completion: &Completion) -> bool {
+    fn cue(&mut self, pending: &mut Pending<T>, completion: &Completion) -> Result<bool> {
         let written = completion.text.trim_end();
         let text = [written, if written.is_empty() { "" } else { "\n" }, &self.sampler.frame.answer_cue].concat();
-        let Ok(prompt) = self.prompt(&pending.prompt.0, &[&pending.prompt.1[..], &text].concat()) else { return false };
+        let Ok(prompt) = self.prompt(&pending.prompt.0, &[&pending.prompt.1[..], &text].concat()) else {
+            return Ok(false);
+        };
         let samples = vec![Sample { ticket: completion.ticket, seed: pending.seed }];
-        self.engine.submit(Request { prompt, samples, decoding: CUE, ending: Ending::Line });
+        self.engine.submit(Request { prompt, samples, decoding: CUE, ending: Ending::Line })?;
         pending.cued = Some(Completion { text, ..*completion });
-        true
+        Ok(true)
     }
 
     fn prompt(&self, problem: &str, prefix: &str) -> Result<Vec<u32>> {
@@ -141,8 +142,9 @@ mod tests {
             true
         }
 
-        fn submit(&mut self, request: Request) {
+        fn submit(&mut self, request: Request) -> Result<()> {
             self.1.push(request);
+            Ok(())
         }
 
         fn step(&mut self) -> Result<Vec<Completion>> {

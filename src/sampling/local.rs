@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 
@@ -29,7 +29,8 @@ struct Row {
 pub struct LocalEngine {
     decoder: Arc<Decoder>,
     tokenizer: Arc<Tokenizer>,
-    context: usize,
+    /// The tokens that the cache holds.
+    capacity: usize,
     cache: Cache,
     scheduler: Scheduler<Row>,
     batch: Batch,
@@ -43,7 +44,7 @@ impl LocalEngine {
         let pages = cache_bytes / Cache::page_bytes(&decoder.config, decoder.backend.precision);
         let pages = pages.min(ROWS * decoder.config.context.div_ceil(PAGE));
         Ok(Self {
-            context: decoder.config.context.min(pages * PAGE),
+            capacity: pages * PAGE,
             cache: Cache::new(&decoder.config, &decoder.backend, pages)?,
             scheduler: Scheduler::new(Limits { pages, rows: ROWS, tokens: BATCH_TOKENS }),
             batch: Batch::default(),
@@ -78,19 +79,25 @@ impl LocalEngine {
 
 impl Engine for LocalEngine {
     fn context(&self) -> usize {
-        self.context
+        self.decoder.config.context
     }
 
     fn has_room(&self) -> bool {
         self.scheduler.has_room()
     }
 
-    fn submit(&mut self, Request { prompt, samples, decoding, ending }: Request) {
-        let limit = self.context.min(prompt.len() + decoding.max_tokens as usize);
+    fn submit(&mut self, Request { prompt, samples, decoding, ending }: Request) -> Result<()> {
+        let (limit, capacity) = (self.context().min(prompt.len() + decoding.max_tokens as usize), self.capacity);
+        // Cutting the sample short instead would let the cache's size change a result.
+        ensure!(
+            limit <= capacity,
+            "one sample may need {limit} tokens, and the cache holds {capacity}: raise --cache-mb"
+        );
         for samples in samples.chunks(FORKS) {
             let rows = samples.iter().map(|&sample| Row { sample, decoding, ending: ending.clone() });
             self.scheduler.add(prompt.clone(), limit, rows.collect());
         }
+        Ok(())
     }
 
     fn step(&mut self) -> Result<Vec<Completion>> {

@@ -49,7 +49,7 @@ pub trait Engine {
     /// Whether more requests would keep it busier.
     fn has_room(&self) -> bool;
 
-    fn submit(&mut self, request: Request);
+    fn submit(&mut self, request: Request) -> Result<()>;
 
     /// Does a short piece of work, and gives what it finished, which may be nothing.
     fn step(&mut self) -> Result<Vec<Completion>>;

@@ -30,15 +30,17 @@ pub fn serve(place: &Place) -> Result<()> {
     rustix::process::setsid().ok();
     rayon::ThreadPoolBuilder::new().start_handler(|_| yield_to_others()).build_global()?;
     let store = Arc::new(Store::open(&place.folder)?);
-    let workspace = Arc::new(Workspace { queue: Queue::open(store.clone())?, store, preview: None.into() });
+    let (queue, socket) = (Queue::open(store.clone())?, place.socket()?);
+    let preview_folder = socket.with_extension("starter");
+    let workspace = Arc::new(Workspace { store, queue, preview: None.into(), preview_folder });
 
-    let socket = place.socket()?;
     // Only the holder of the lock comes here, so a socket that exists is a dead server's.
     std::fs::remove_file(&socket).ok();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async { accept(UnixListener::bind(&socket)?, &workspace).await });
     std::fs::remove_file(&socket).ok();
     workspace.queue.shut_down();
+    std::fs::remove_dir_all(&workspace.preview_folder).ok();
     served.and(workspace.store.flush())?;
     // The database and the lock must go together, and a request that is still being answered holds the first.
     std::process::exit(0)

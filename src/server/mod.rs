@@ -8,9 +8,11 @@ pub mod protocol;
 mod queue;
 mod starter;
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use anyhow::Result;
 use parking_lot::Mutex;
-use std::sync::Arc;
 
 pub use client::{Client, Event};
 pub use listen::serve;
@@ -26,6 +28,7 @@ struct Workspace {
     queue: Arc<Queue>,
     /// The starter, while it is only being looked at.
     preview: Mutex<Option<Arc<Store>>>,
+    preview_folder: PathBuf,
 }
 
 impl Workspace {
@@ -43,7 +46,7 @@ impl Workspace {
         if let Some(store) = &*preview {
             return Ok(store.clone());
         }
-        let store = Store::temporary()?;
+        let store = Store::temporary(&self.preview_folder)?;
         starter::install(&store)?;
         Ok(preview.insert(Arc::new(store)).clone())
     }

@@ -115,24 +115,21 @@ fn overflow(key: &[u8], index: u32) -> Vec<u8> {
 
 pub struct Kv {
     db: sled::Db,
-    /// sled's data file. `None` for a database that lives only as long as the process.
-    file: Option<PathBuf>,
+    /// sled's data file.
+    file: PathBuf,
     /// Keeps a reader from joining the chunks of two versions of a long value.
     chunks: RwLock<()>,
     revision: AtomicU64,
 }
 
 impl Kv {
-    pub fn open(folder: Option<&Path>) -> Result<Self> {
-        let file = folder.map(|folder| folder.join("db"));
+    /// A `temporary` database is deleted when it is dropped.
+    pub fn open(folder: &Path, temporary: bool) -> Result<Self> {
+        let file = folder.join("db");
         // sled fails if the file is locked, and the last server's lock on it can outlast its workspace lock by a moment.
-        file.iter().flat_map(std::fs::File::open).try_for_each(|file| file.lock())?;
-        let config = sled::Config::new().cache_capacity(64 << 20);
-        let db = match folder {
-            Some(folder) => config.path(folder),
-            None => config.temporary(true).flush_every_ms(None),
-        };
-        Ok(Self { db: db.open()?, file, chunks: RwLock::new(()), revision: AtomicU64::new(0) })
+        std::fs::File::open(&file).into_iter().try_for_each(|file| file.lock())?;
+        let db = sled::Config::new().cache_capacity(64 << 20).path(folder).temporary(temporary).open()?;
+        Ok(Self { db, file, chunks: RwLock::new(()), revision: AtomicU64::new(0) })
     }
 
     pub fn new_key(&self) -> Result<Key> {
@@ -239,7 +236,7 @@ impl Kv {
     /// What has been written now survives a power cut. On Linux sled's own flush does not ask the disk for that.
     pub fn sync(&self) -> Result<()> {
         self.flush()?;
-        self.file.iter().try_for_each(|file| Ok(std::fs::File::open(file)?.sync_all()?))
+        Ok(std::fs::File::open(&self.file)?.sync_all()?)
     }
 
     fn entry<K: Part, V: DeserializeOwned>(&self, entry: sled::Result<(sled::IVec, sled::IVec)>) -> Result<(K, V)> {
@@ -279,7 +276,8 @@ mod tests {
 
     #[test]
     fn long_values_are_stored_in_chunks_and_come_back_whole() {
-        let kv = Kv::open(None).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let kv = Kv::open(folder.path(), false).unwrap();
         for length in [50_000, 9_000, 3, CHUNK - 2, CHUNK - 1, 2 * CHUNK - 2] {
             let text: String = ('a'..='z').cycle().take(length).collect();
             kv.put(&TEXTS, (Key(1), 0), &text).unwrap();

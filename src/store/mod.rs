@@ -83,14 +83,16 @@ impl Store {
             "this workspace has format {}, and this version reads format {FORMAT}: upgrade stepherd",
             manifest.format
         );
-        let store = Self::over(Kv::open(Some(&workspace.join(manifest.database))).context("cannot open the database")?);
+        let store =
+            Self::over(Kv::open(&workspace.join(manifest.database), false).context("cannot open the database")?);
         store.sweep()?;
         Ok(store)
     }
 
-    /// A database that vanishes when it is dropped.
-    pub fn temporary() -> Result<Self> {
-        Ok(Self::over(Kv::open(None)?))
+    /// A new database in `folder`, in place of whatever is there. It vanishes when it is dropped.
+    pub fn temporary(folder: &Path) -> Result<Self> {
+        std::fs::remove_dir_all(folder).ok();
+        Ok(Self::over(Kv::open(folder, true)?))
     }
 
     fn over(kv: Kv) -> Self {

@@ -82,7 +82,7 @@ fn an_import_whose_server_or_client_is_killed_leaves_nothing() {
         let (bench, before) = before_a_large_import("");
         let mut terminal = Pty::stepherd(&bench, "import large.jsonl --name large");
         crate::support::until("some of it", || {
-            (20..70).any(|share| terminal.has_written(&format!("large.jsonl {share}%")))
+            (10..50).any(|share| terminal.has_written(&format!("large.jsonl {share}%")))
         });
         assert_eq!(bench.ok("export old"), before, "an unfinished import shows");
         if kill_server {

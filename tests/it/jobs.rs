@@ -53,6 +53,27 @@ fn problems_become_solutions_and_labels_that_their_rollouts_explain() {
 }
 
 #[test]
+fn new_solutions_keep_a_problems_metadata_and_not_another_solutions() {
+    let bench = bench(1);
+    let bare = json!({ "problem": "1", "gold": "1", "level": 5 });
+    bench.import("p", [bare, json!({ "problem": "2", "gold": "1", "steps": ["so"], "is_correct": true })]);
+    bench.ok("generate p --model tiny -n 1 --name g");
+    let metadata = Vec::from_iter(bench.lines("export g").iter().map(|line| line["metadata"].clone()));
+    assert_eq!(metadata, [json!({ "level": 5 }), json!({})]);
+}
+
+#[test]
+fn a_cache_too_small_for_one_sample_is_an_error_and_not_a_truncation() {
+    let (bench, mut config) = (bench(1), tiny::config("qwen3"));
+    config["max_position_embeddings"] = 4096.into();
+    bench.write("tiny/config.json", &config.to_string());
+    bench.fails(
+        "annotate s --completer tiny --name l --precision f32 --cache-mb 1 --max-tokens 2000",
+        "raise --cache-mb",
+    );
+}
+
+#[test]
 fn a_seed_gives_the_same_rollouts_whatever_the_batch_and_the_threads() {
     let run = |options: &str, threads: &str| {
         let mut bench = bench(6);

@@ -44,7 +44,9 @@ fn greedy_text_matches_candle_transformers() {
         Decoder::load(&Checkpoint::open(&folder).unwrap(), Backend::new(Device::Cpu, Precision::F32).unwrap());
     let mut engine = LocalEngine::new(Arc::new(decoder.unwrap()), tokenizer, 1 << 28).unwrap();
     let decoding = Decoding { temperature: 0.0, top_p: 1.0, max_tokens: 48 };
-    engine.submit(Request { prompt, samples: vec![Sample { ticket: 0, seed: 0 }], decoding, ending: Ending::Never });
+    engine
+        .submit(Request { prompt, samples: vec![Sample { ticket: 0, seed: 0 }], decoding, ending: Ending::Never })
+        .unwrap();
     let completion = std::iter::repeat_with(|| engine.step().unwrap().pop()).flatten().next().unwrap();
     assert!(expected.contains("nails"), "{expected}");
     assert_eq!(completion.text, expected);

@@ -85,6 +85,10 @@ fn the_starter_is_stored_only_once_it_is_acted_on() {
     bench.ok(&format!("why {id} 1"));
     bench.fails(&format!("mark {id} 99 bad"), "no step 99");
     assert!(bench.names("sets").is_empty());
+    let socket = stepherd::server::Place::find(Some(&bench.path("workspace"))).unwrap().socket().unwrap();
+    assert!(socket.with_extension("starter").exists());
+    bench.ok("stop");
+    assert!(!socket.exists() && !socket.with_extension("starter").exists());
     bench.ok(&format!("mark {id} 1 bad"));
     assert_eq!((bench.names("sets"), bench.names("labels")), (vec!["starter".to_owned()], vec!["mc8".to_owned()]));
     assert_eq!(bench.lines("export starter --labels mc8"), shown);

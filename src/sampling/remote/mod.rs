@@ -84,12 +84,13 @@ impl Engine for RemoteEngine {
         self.waiting.len() < self.concurrency
     }
 
-    fn submit(&mut self, mut request: Request) {
+    fn submit(&mut self, mut request: Request) -> Result<()> {
         // Some servers refuse a request that could pass their context, and others cut its prompt.
         let room = u32::try_from(self.context() - request.prompt.len()).unwrap_or(u32::MAX);
         request.decoding.max_tokens = request.decoding.max_tokens.min(room);
         let request = Arc::new(request);
         self.waiting.extend((0..request.samples.len()).map(|index| (request.clone(), index)));
+        Ok(())
     }
 
     fn step(&mut self) -> Result<Vec<Completion>> {

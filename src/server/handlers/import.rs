@@ -23,8 +23,7 @@ impl Answer for Import {
         let mut readers = self.files.iter().map(open).collect::<Result<Vec<_>>>()?;
         let format = readers.first().context("there is no file to import")?.format().to_owned();
         let file = self.files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
-        let mut writer =
-            workspace.store.new_set(&self.name, Origin::Imported { file, format: format.clone() }, None)?;
+        let mut writer = workspace.store.new_set(&self.name, Origin::Imported { file, format }, None)?;
         std::thread::scope(|scope| {
             let (sender, bundles) = mpsc::sync_channel(4);
             let files = readers.iter_mut().zip(&self.files);
@@ -46,7 +45,8 @@ impl Answer for Import {
             steps: set.steps,
             skipped: readers.iter().map(Reader::skipped).sum(),
             notes: readers.iter().flat_map(Reader::notes).collect(),
-            format,
+            // A later row can show that the file is more than its first did.
+            format: readers[0].format().to_owned(),
             with_gold,
             gold_conflicts,
         })

@@ -58,7 +58,11 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
 /// A title, and the reason for the selected step's label or what to do to get one.
 pub fn why(browse: &Browse) -> (String, String) {
     let advice = match (&browse.explanation, browse.solution(), browse.labels()) {
-        (Some(found), ..) => return (format!("Why step {} is {}", found.step, found.verdict), found.why.join(" ")),
+        (Some(found), ..) => {
+            // This entry's own label: a file may have said something else of a repeat.
+            let word = browse.labelling().map_or("unknown", |labels| labels.step(found.step).word());
+            return (format!("Why step {} is {word}", found.step), found.why.join(" "));
+        }
         (None, None, _) => "This problem has no solutions to label. Press s to sample some.".to_owned(),
         (None, Some(_), Some(labels)) => {
             format!("{labels} has not labelled this solution. L shows other labels, and a annotates.")
