@@ -90,6 +90,6 @@ pub(super) enum Command {
 pub(super) enum Bench {
     /// Tokens a second, when sampling rollouts
     Rollouts(bench::Rollouts),
-    /// How far int8's next-token distributions are from f32's
-    Kl(bench::Workload),
+    /// How far a precision's next-token distributions are from f32's
+    Kl(bench::Kl),
 }

@@ -79,8 +79,9 @@ impl Cli {
                     peak_bytes / 1_000_000
                 )
             }),
-            Command::Bench(Bench::Kl(workload)) => run.report(&bench::divergence(&workload, &run)?, |found| {
-                format!("int8 differs from f32 by a mean KL of {:.5} over {} tokens", found.int8, found.tokens)
+            Command::Bench(Bench::Kl(options)) => run.report(&bench::divergence(&options, &run)?, |found| {
+                let bench::Divergence { tokens, precision, mean_kl } = found;
+                format!("{} differs from f32 by a mean KL of {mean_kl:.5} over {tokens} tokens", precision.name())
             }),
             Command::Serve => crate::server::serve(&run.place()?),
             Command::Fetch { wanted } => fetch::serve(&wanted),

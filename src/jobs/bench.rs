@@ -16,7 +16,7 @@ use crate::model::{Backend, Checkpoint, DEFAULT_MODEL, DeviceChoice, Tokenizer, 
 use crate::sampling::{Ending, Request, Sample};
 
 #[derive(Debug, clap::Args)]
-pub struct Workload {
+struct Workload {
     /// A hub id, a folder or a remote's name
     #[arg(long, value_name = "M", default_value = DEFAULT_MODEL, value_parser = model)]
     model: String,
@@ -41,6 +41,15 @@ pub struct Rollouts {
     options: ModelOptions,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct Kl {
+    #[command(flatten)]
+    workload: Workload,
+    /// What to compare with f32
+    #[arg(long, default_value = "int8")]
+    precision: Precision,
+}
+
 #[derive(Debug, Serialize)]
 pub struct Rate {
     pub tokens: u64,
@@ -56,7 +65,8 @@ pub struct Rate {
 #[derive(Debug, Serialize)]
 pub struct Divergence {
     pub tokens: usize,
-    pub int8: f64,
+    pub precision: Precision,
+    pub mean_kl: f64,
 }
 
 pub fn rollouts(bench: &Rollouts, monitor: &dyn Monitor) -> Result<Rate> {
@@ -89,17 +99,17 @@ pub fn rollouts(bench: &Rollouts, monitor: &dyn Monitor) -> Result<Rate> {
 }
 
 /// What `--precision auto` measures, on the user's own prompts.
-pub fn divergence(workload: &Workload, monitor: &dyn Monitor) -> Result<Divergence> {
+pub fn divergence(&Kl { ref workload, precision }: &Kl, monitor: &dyn Monitor) -> Result<Divergence> {
     let folder = models::folder(&workload.model, Wanted::Model, &Environment::current(), monitor)?;
     let (checkpoint, tokenizer, models) = (Checkpoint::open(&folder)?, Tokenizer::open(&folder)?, Models::default());
     let texts = workload.read()?.iter().map(|text| tokenizer.encode(text)).collect::<Result<Vec<_>>>()?;
     let tokens: usize = texts.iter().map(Vec::len).sum();
     ensure!(tokens <= 20_000, "the prompts have {tokens} tokens, and every one's logits are kept: give at most 20,000");
-    monitor.stage("comparing int8 with f32")?;
+    monitor.stage("comparing with f32")?;
     let fingerprint = checkpoint.fingerprint()?;
     let load = |precision| models.load(&checkpoint, fingerprint, Backend::new(DeviceChoice::Cpu.open()?, precision)?);
-    let (int8, tokens) = precision::mean_kl(&texts, &load, Precision::Int8)?;
-    Ok(Divergence { tokens, int8 })
+    let (mean_kl, tokens) = precision::mean_kl(&texts, &load, precision)?;
+    Ok(Divergence { tokens, precision, mean_kl })
 }
 
 impl Workload {

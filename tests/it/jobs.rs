@@ -233,6 +233,12 @@ fn the_benchmark_generates_exactly_what_it_is_asked() {
     assert_eq!(rate["tokens"], 2 * 20 * 33);
     assert!(rate["peak_bytes"].as_u64().unwrap() > 1 << 20);
     bench.fails("bench rollouts --model tiny --prompts prompts.jsonl --tokens 2000", "context holds 1024");
+    let kl = |precision| {
+        bench.json(&format!("bench kl --model tiny --prompts prompts.jsonl --precision {precision}"))["mean_kl"]
+            .as_f64()
+            .unwrap()
+    };
+    assert!(kl("f32") == 0.0 && kl("bf16") > 0.0 && kl("int8") > kl("bf16"));
 }
 
 #[test]
