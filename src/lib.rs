@@ -10,10 +10,13 @@ pub mod filter;
 pub mod formats;
 pub mod jobs;
 pub mod model;
+pub mod report;
 pub mod sampling;
 pub mod server;
 pub mod store;
+pub mod studies;
 pub mod text;
+pub mod training;
 pub mod tui;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,4 +1,4 @@
-//! Fisher's exact test on two steps' rollouts.
+//! Draws without replacement, and Fisher's exact test on two steps' rollouts.
 
 use crate::domain::Tally;
 
@@ -8,6 +8,11 @@ pub fn drop_p_value(before: Tally, after: Tally) -> f64 {
     let ways = |late: u32| ln_choose(after.decided(), late) + ln_choose(before.decided(), successes - late);
     let all = ln_choose(before.decided() + after.decided(), successes);
     (0..=after.correct).map(|late| (ways(late) - all).exp()).sum::<f64>().min(1.0)
+}
+
+/// The chance that `n` of `all` things, drawn without replacement, include none of `some`.
+pub fn chance_of_none(all: usize, some: usize, n: usize) -> f64 {
+    (0..n.min(all)).map(|drawn| (all - some).saturating_sub(drawn) as f64 / (all - drawn) as f64).product()
 }
 
 fn ln_choose(n: u32, k: u32) -> f64 {

@@ -1,26 +1,47 @@
 //! Things that belong together: equal answers, and problems cut from one template.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::answer::equivalent;
+use crate::answer::{equivalent, plain_number};
 use crate::domain::{Outcome, Verdict};
+
+/// For each answer, a number that it shares with those equivalent to it. Their order changes no group.
+pub fn answer_classes<'a>(answers: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a str, usize> {
+    let mut classes = BTreeMap::from_iter(answers.into_iter().map(|answer| (answer, 0)));
+    // Each class's first answer. Plain numbers are the commonest, and need no comparing with one another.
+    let (mut numbers, mut others) = (Vec::<(&str, usize)>::new(), Vec::<(&str, usize)>::new());
+    let mut by_value = HashMap::new();
+    for (&answer, class) in &mut classes {
+        let (value, new) = (plain_number(answer), numbers.len() + others.len());
+        let like = |firsts: &[(&str, usize)]| {
+            firsts.iter().find(|(first, _)| equivalent(first, answer) == Some(true)).map(|(_, class)| *class)
+        };
+        let known = value.as_ref().map_or_else(|| like(&numbers), |value| by_value.get(value).copied());
+        *class = known.or_else(|| like(&others)).unwrap_or(new);
+        if *class == new {
+            if value.is_some() { &mut numbers } else { &mut others }.push((answer, new));
+        }
+        by_value.extend(value.map(|value| (value, *class)));
+    }
+    classes
+}
 
 /// The indexes of `verdicts`, grouped by outcome and equivalent answer. Correct ones come first, then the commonest.
 pub fn group_answers<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Vec<Vec<usize>> {
-    let mut groups: Vec<(&Verdict, Vec<usize>)> = Vec::new();
-    for (index, verdict) in verdicts.into_iter().enumerate() {
-        let same = |first: &Verdict| match (&first.answer, &verdict.answer) {
-            (Some(a), Some(b)) => a.text == b.text || equivalent(&a.text, &b.text) == Some(true),
-            (a, b) => a.is_none() && b.is_none(),
-        };
-        match groups.iter_mut().find(|(first, _)| first.outcome == verdict.outcome && same(first)) {
+    let verdicts = Vec::from_iter(verdicts);
+    let classes = answer_classes(verdicts.iter().filter_map(|verdict| Some(&*verdict.answer.as_ref()?.text)));
+    let mut groups: Vec<((Outcome, Option<usize>), Vec<usize>)> = Vec::new();
+    for (index, verdict) in verdicts.iter().enumerate() {
+        let key = (verdict.outcome, verdict.answer.as_ref().map(|answer| classes[&*answer.text]));
+        match groups.iter_mut().find(|(own, _)| *own == key) {
             Some((_, members)) => members.push(index),
-            None => groups.push((verdict, vec![index])),
+            None => groups.push((key, vec![index])),
         }
     }
-    groups.sort_by_key(|(first, members)| (first.outcome != Outcome::Correct, std::cmp::Reverse(members.len())));
+    groups.sort_by_key(|((outcome, _), members)| (*outcome != Outcome::Correct, std::cmp::Reverse(members.len())));
     groups.into_iter().map(|(_, members)| members).collect()
 }
 

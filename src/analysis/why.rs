@@ -5,7 +5,7 @@ use super::group_answers;
 use crate::domain::{Evidence, Labelling, Outcome, Rollout, StepLabel, Stop, Tally};
 
 /// A step is blamed only when the drop from the prefix before it is significant at this level.
-const LEVEL: f64 = 0.05;
+pub(super) const LEVEL: f64 = 0.05;
 
 /// Sentences about step `number`. `rollouts` are that step's, and `evidence` is `None` for labels from a file or people.
 pub fn explain(labels: &Labelling, number: usize, evidence: Option<&Evidence>, rollouts: &[Rollout]) -> Vec<String> {
@@ -41,12 +41,23 @@ pub fn explain(labels: &Labelling, number: usize, evidence: Option<&Evidence>, r
     }
 }
 
+/// A sentence for each slip in the arithmetic that a step writes out.
+pub fn arithmetic(step: &str) -> Vec<String> {
+    let slips = crate::answer::calculations(step).into_iter().filter(|one| one.is_wrong);
+    slips.map(|slip| format!("Its arithmetic is wrong: {} is not {}.", slip.expression, slip.result)).collect()
+}
+
 /// The counts of the step before, where they can be compared: those that stopped early are biased.
 fn before(labels: &Labelling, number: usize) -> Option<Tally> {
     match labels.step(number.checked_sub(1)?) {
         StepLabel::Sampled(tally) if tally.decided() > 0 => Some(tally),
         _ => None,
     }
+}
+
+/// The p-value of the drop from the step before, where there is one to compare with.
+pub(super) fn drop(labels: &Labelling, number: usize, tally: Tally) -> Option<f64> {
+    before(labels, number).map(|before| drop_p_value(before, tally))
 }
 
 fn count(labels: &Labelling, number: usize, tally: Tally, gold: &str) -> String {
@@ -70,14 +81,14 @@ fn reading(labels: &Labelling, number: usize, tally: Tally) -> Option<String> {
     if tally.label().is_none() {
         return Some("Most were truncated or undecided, so the label is unknown, not bad.".into());
     }
-    if labels.tallies().all(|(_, tally)| tally.correct == 0) {
+    if labels.is_never_solved() {
         return Some(
             "The completer never solves this, from the problem alone or from any step here, so the label says little. \
              Try a stronger completer."
                 .into(),
         );
     }
-    let p = before(labels, number).map(|before| drop_p_value(before, tally));
+    let p = drop(labels, number, tally);
     if let Some(p) = p.filter(|&p| p <= LEVEL) {
         return Some(format!("The drop is significant (Fisher's p = {p:.3}), so it points at this step."));
     }

@@ -4,6 +4,7 @@
 //! judges two trees with the exact arithmetic of [`algebra`]. `docs/checker.md` lists the rules and limits.
 
 mod algebra;
+mod calculation;
 mod compare;
 mod find;
 mod glyph;
@@ -18,9 +19,14 @@ mod tree;
 mod unit;
 mod word;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use num_rational::BigRational;
 use regex::Regex;
 
-use self::compare::compare;
+pub use self::calculation::{Calculation, calculations};
+use self::compare::{Comparison, compare};
 use self::find::find;
 use crate::domain::{Answer, Outcome, Verdict};
 
@@ -44,6 +50,28 @@ pub fn extract(response: &str, reading: Reading) -> Option<Answer> {
 
 /// With no gold the outcome is `Undecided` (or `NoAnswer`), and the answer is still extracted.
 pub fn grade(gold: Option<&str>, response: &str, reading: Reading) -> Verdict {
+    judge(gold, response, reading, compare)
+}
+
+/// Grades many responses against one gold, and compares each distinct answer with it once.
+pub struct Checker {
+    pub gold: Option<String>,
+    compared: RefCell<HashMap<String, Comparison>>,
+}
+
+impl Checker {
+    pub fn new(gold: Option<String>) -> Self {
+        Self { gold, compared: RefCell::default() }
+    }
+
+    pub fn grade(&self, response: &str, reading: Reading) -> Verdict {
+        judge(self.gold.as_deref(), response, reading, |gold, answer| {
+            *self.compared.borrow_mut().entry(answer.to_owned()).or_insert_with(|| compare(gold, answer))
+        })
+    }
+}
+
+fn judge(gold: Option<&str>, response: &str, reading: Reading, compare: impl Fn(&str, &str) -> Comparison) -> Verdict {
     let Some(found) = find(response, reading) else {
         return Verdict { answer: None, outcome: Outcome::NoAnswer, rule: "no answer found".into() };
     };
@@ -65,6 +93,15 @@ pub fn equivalent(a: &str, b: &str) -> Option<bool> {
         return Some(true);
     }
     forward.same.filter(|_| forward.same == backward.same)
+}
+
+/// The value of an answer that is just a number, and not a rounded one. Two such are equivalent only if these are equal.
+pub fn plain_number(answer: &str) -> Option<BigRational> {
+    let fits = answer.len() <= MAX_ANSWER_BYTES;
+    match fits.then(|| parse::parse(&token::tokens(answer, token::Commas::Group)))?? {
+        tree::Node::Number(number) if compare::is_exact(&number) => Some(number.value),
+        _ => None,
+    }
 }
 
 /// Whether a step marks the final answer, and so is terminal.

@@ -4,8 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
+use super::jobs::{Job, Waiting};
+use super::results::{self, Shown};
 use super::{evidence, files, jobs, sets};
-use crate::jobs::{Annotate, Generate, bench};
+use crate::jobs::{Annotate, Eval, Generate, Score, Train, bench};
+use crate::server::protocol::Session;
+use crate::studies::{self, Study};
 
 /// A workbench for Math-Shepherd process supervision. With no command, it opens on the terminal.
 #[derive(Debug, Parser)]
@@ -27,9 +31,9 @@ pub(super) enum Command {
     Init,
     /// Read problems, solutions, labels and scores from a file into a new set
     Import(files::Import),
-    /// Write a set out
+    /// Write a set out, or a trained model as a folder that transformers loads
     Export(files::Export),
-    /// List the sets, labels and scores
+    /// List the sets, labels, scores and models
     List,
     /// Make a set of problems drawn at random from another
     Sample(sets::Sample),
@@ -41,21 +45,32 @@ pub(super) enum Command {
     /// Deal a set's problems to new sets, such as training and test
     Split(sets::Split),
     /// Sample solutions to a set's problems
-    Generate {
+    Generate(Job<Generate>),
+    /// Label each step of a set's solutions, by rollouts or another method
+    Annotate(Job<Annotate>),
+    /// Train a generator or a reward model
+    Train {
+        #[command(subcommand)]
+        spec: Box<Train>,
         #[command(flatten)]
-        spec: Generate,
-        /// Return at once, and leave the job running
-        #[arg(long)]
-        detach: bool,
+        waiting: Waiting,
     },
-    /// Label each step of a set's solutions by sampling completions from it
-    Annotate {
-        #[command(flatten)]
-        spec: Annotate,
-        /// Return at once, and leave the job running
-        #[arg(long)]
-        detach: bool,
-    },
+    /// Score a set's solutions with a reward model
+    Score(Job<Score>),
+    /// Measure a model's greedy accuracy
+    Eval(Job<Eval>),
+    /// Compare ways of choosing among n solutions: voting, and the best by each score
+    Verify(Shown<studies::Verify>),
+    /// Compare models' accuracy on the same problems
+    Compare(Shown<studies::Compare>),
+    /// Open the workbench on a blind review of a set
+    Review(Session),
+    /// Judge labels or scores against reviews, or against other labels
+    Audit(Shown<studies::Audit>),
+    /// Measure how far a set's reviewers agree
+    Agreement(Shown<studies::Agreement>),
+    /// Write all of a set's results, as tables or as one HTML page
+    Report(results::Report),
     /// Show the evidence behind one step's label
     Why(evidence::Why),
     /// Record your own verdict on a step
@@ -90,6 +105,29 @@ pub(super) enum Command {
 pub(super) enum Bench {
     /// Tokens a second, when sampling rollouts
     Rollouts(bench::Rollouts),
+    /// Tokens a second, when scoring solutions
+    Score(bench::Reward),
+    /// Tokens a second, when training a process reward model
+    Train(bench::Training),
     /// How far a precision's next-token distributions are from f32's
     Kl(bench::Kl),
+}
+
+/// A command that the workbench shows on a screen of its own, and does not print.
+pub enum Opening {
+    Study(Study),
+    Review(Session),
+}
+
+impl Cli {
+    pub fn opening(self) -> Option<Opening> {
+        Some(match self.command? {
+            Command::Verify(shown) => Opening::Study(Study::Verify(shown.spec)),
+            Command::Compare(shown) => Opening::Study(Study::Compare(shown.spec)),
+            Command::Audit(shown) => Opening::Study(Study::Audit(shown.spec)),
+            Command::Agreement(shown) => Opening::Study(Study::Agreement(shown.spec)),
+            Command::Review(session) => Opening::Review(session),
+            _ => return None,
+        })
+    }
 }

@@ -104,7 +104,7 @@ pub fn help() -> String {
     let parts = |set: &DataSet| if set.parts.len() > 1 { format!("[:{}]", set.parts.join("|")) } else { String::new() };
     let rows: Vec<_> =
         DATA_SETS.iter().map(|set| vec![format!("  {}{}", set.name, parts(set)), set.repository.into()]).collect();
-    format!("Public data sets (the first part is the default):\n{}", super::table(&rows))
+    format!("Public data sets (the first part is the default):\n{}", crate::report::columns(&rows))
 }
 
 /// `NAME` or `NAME:PART`. `None` if that is not the name of one.

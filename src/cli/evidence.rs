@@ -5,9 +5,9 @@ use std::fmt::Write;
 use anyhow::Result;
 
 use super::Run;
-use crate::domain::{Judgement, Outcome, Override};
+use crate::domain::{Judgement, Outcome, Override, ReviewKind};
 use crate::environment::Environment;
-use crate::server::protocol::{self, Change, Correct, Explanation, Graded, Regraded, RolloutPlace, SetGold};
+use crate::server::protocol::{self, Change, Correct, Explanation, Graded, Regraded, RolloutPlace, SetGold, Shown};
 
 #[derive(Debug, clap::Args)]
 pub struct Why {
@@ -35,6 +35,9 @@ pub struct Mark {
     reviewer: Option<String>,
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     note: Option<String>,
+    /// What the review is, if not your vote
+    #[arg(long = "as", value_name = "KIND", default_value = "verdict")]
+    kind: ReviewKind,
 }
 
 #[derive(Debug, clap::Args)]
@@ -89,6 +92,7 @@ pub fn default_reviewer() -> String {
 
 pub fn why(Why { solution, step, labels, prompt }: Why, run: &Run) -> Result<()> {
     let explanation = run.ask(protocol::Why { solution, step, labels })?;
+    run.ask(Shown { reviewer: default_reviewer(), solutions: vec![explanation.solution] })?;
     let words = describe(&explanation, prompt)?;
     run.report(&explanation, |_| words)
 }
@@ -107,9 +111,15 @@ fn describe(explanation: &Explanation, with_prompt: bool) -> Result<String> {
     Ok(out)
 }
 
-pub fn mark(Mark { solution, step, verdict, reviewer, note }: Mark, run: &Run) -> Result<()> {
-    let review =
-        run.ask(protocol::Mark { solution, step, verdict, reviewer: reviewer.unwrap_or_else(default_reviewer), note })?;
+pub fn mark(Mark { solution, step, verdict, reviewer, note, kind }: Mark, run: &Run) -> Result<()> {
+    let review = run.ask(protocol::Mark {
+        solution,
+        step,
+        verdict,
+        reviewer: reviewer.unwrap_or_else(default_reviewer),
+        note,
+        kind,
+    })?;
     run.report(&review, ToString::to_string)
 }
 

@@ -10,6 +10,7 @@ use tempfile::NamedTempFile;
 
 use super::{Run, datasets};
 use crate::domain::{Name, Record};
+use crate::environment::Environment;
 use crate::filter::Filter;
 use crate::formats::{ExportFormat, ReadOptions, Reader, Written};
 use crate::server::protocol::{self, Imported, InputFile};
@@ -38,7 +39,11 @@ pub struct Import {
 
 #[derive(Debug, clap::Args)]
 pub struct Export {
-    set: String,
+    #[arg(required_unless_present = "model")]
+    set: Option<String>,
+    /// Write this trained model, with any adapter merged in, to the new folder that -o names
+    #[arg(long, value_name = "M", requires = "output", conflicts_with_all = ["set", "format", "labels", "scores", "filter"])]
+    model: Option<String>,
     #[arg(long, value_name = "F", default_value = "stepherd")]
     format: ExportFormat,
     /// The labels to write [default: all that cover the set]
@@ -124,8 +129,14 @@ fn show(file: &InputFile, name: &str, options: &ReadOptions, run: &Run) -> Resul
     })
 }
 
-pub fn export(Export { set, format, labels, scores, filter, output }: Export, run: &Run) -> Result<()> {
-    let request = protocol::Export { set, format, labels, scores, filter };
+pub fn export(Export { set, model, format, labels, scores, filter, output }: Export, run: &Run) -> Result<()> {
+    if let Some((model, folder)) = model.zip(output.as_ref()) {
+        let (folder, environment) = (std::path::absolute(folder)?, Environment::current());
+        run.ask(protocol::ExportModel { model: model.clone(), folder: folder.clone(), environment })?;
+        return run
+            .report(&serde_json::json!({ "folder": folder }), |_| format!("Wrote {model} to {}.", folder.display()));
+    }
+    let request = protocol::Export { set: set.unwrap_or_default(), format, labels, scores, filter };
     let written = match output.filter(|path| path != Path::new("-")) {
         None => run.stream(request, |bytes| run.console.output(bytes))?,
         Some(path) => {

@@ -1,22 +1,42 @@
 //! Commands that start jobs and manage them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, bail, ensure};
 use signal_hook::consts::SIGINT;
 
-use super::{Run, table};
+use super::Run;
+use crate::domain::Point;
 use crate::environment::Environment;
 use crate::jobs::{Interrupted, JobSpec};
-use crate::server::protocol::{Control, Log, Status, Submit, Wait};
-use crate::server::{Action, Client, Event, Job, JobState};
+use crate::report::columns;
+use crate::server::protocol::{Control, Curves, Log, Status, Submit, Wait};
+use crate::server::{self, Action, Client, Event, JobState};
 use crate::text::one_line;
+
+#[derive(Debug, clap::Args)]
+pub struct Job<S: clap::Args> {
+    #[command(flatten)]
+    pub spec: S,
+    #[command(flatten)]
+    pub waiting: Waiting,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Waiting {
+    /// Return at once, and leave the job running
+    #[arg(long, global = true)]
+    detach: bool,
+}
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Print a job's log
     Log(Named),
+    /// Print what a training job measured at each update
+    Curves(Named),
     /// Wait until a job stops. It succeeds only if the job is done
     Wait(Named),
     /// Stop a job so that it can be resumed
@@ -33,7 +53,7 @@ pub struct Named {
     name: String,
 }
 
-pub fn submit(spec: JobSpec, detach: bool, run: &Run) -> Result<()> {
+pub fn submit(spec: JobSpec, Waiting { detach }: Waiting, run: &Run) -> Result<()> {
     let request = Submit { spec, environment: Environment::current() };
     if detach {
         return run.report(&run.ask(request)?, describe);
@@ -59,6 +79,7 @@ pub fn manage(command: Option<Command>, run: &Run) -> Result<()> {
         Some(Command::Log(Named { name })) => {
             return run.report(&run.ask(Log { job: name })?, |lines| lines.join("\n"));
         }
+        Some(Command::Curves(Named { name })) => return curves(name, run),
         Some(Command::Wait(Named { name })) => return conclude(&run.ask(Wait { job: name })?, run),
         Some(Command::Pause(Named { name })) => (name, Action::Pause),
         Some(Command::Resume(Named { name })) => (name, Action::Resume),
@@ -73,14 +94,26 @@ pub fn stop(run: &Run) -> Result<()> {
     run.report(&serde_json::json!({ "stopped": stopped }), |_| words.to_owned())
 }
 
-fn control(job: String, action: Action, run: &Run) -> Result<Job> {
+fn control(job: String, action: Action, run: &Run) -> Result<server::Job> {
     run.ask(Control { job, action, environment: Environment::current() })
+}
+
+fn curves(job: String, run: &Run) -> Result<()> {
+    run.report(&run.ask(Curves { job, skip: 0 })?, |points| {
+        let names = BTreeSet::from_iter(points.iter().flat_map(|point| point.values.keys()));
+        let header = ["update".to_owned()].into_iter().chain(names.iter().map(|name| name.replace(' ', "_"))).collect();
+        let row = |point: &Point| {
+            let value = |name: &&String| point.values.get(*name).map_or("-".to_owned(), |value| format!("{value:.6}"));
+            [point.update.to_string()].into_iter().chain(names.iter().map(value)).collect()
+        };
+        columns(&Vec::from_iter([header].into_iter().chain(points.iter().map(row))))
+    })
 }
 
 fn list(run: &Run) -> Result<()> {
     run.report(&run.ask(Status {})?, |status| {
-        let row = |job: &Job| {
-            let Job { id, name, state, kind, set, .. } = job;
+        let row = |job: &server::Job| {
+            let server::Job { id, name, state, kind, set, .. } = job;
             vec![
                 id.to_string(),
                 name.clone(),
@@ -91,20 +124,20 @@ fn list(run: &Run) -> Result<()> {
         };
         let header = ["ID", "NAME", "JOB", "STATE"].map(str::to_owned).to_vec();
         match status.jobs.is_empty() {
-            true => "There are no jobs. `stepherd generate` and `stepherd annotate` start them.".to_owned(),
-            false => table(&[header].into_iter().chain(status.jobs.iter().map(row)).collect::<Vec<_>>()),
+            true => "There are no jobs. `stepherd generate`, `annotate`, `train` and `score` start them.".to_owned(),
+            false => columns(&[header].into_iter().chain(status.jobs.iter().map(row)).collect::<Vec<_>>()),
         }
     })
 }
 
-fn conclude(job: &Job, run: &Run) -> Result<()> {
+fn conclude(job: &server::Job, run: &Run) -> Result<()> {
     if job.state != JobState::Done {
         bail!(describe(job));
     }
     run.report(job, describe)
 }
 
-fn describe(job: &Job) -> String {
+fn describe(job: &server::Job) -> String {
     let (name, detail) = (&job.name, job.detail());
     match job.state {
         JobState::Queued | JobState::Running => {
@@ -114,6 +147,8 @@ fn describe(job: &Job) -> String {
         JobState::Done => format!("{name} is done: {detail}."),
         // It has not taken its name yet, so the same command can simply be run again.
         JobState::Failed if job.counts.seconds == 0.0 => format!("{name} failed: {detail}"),
+        // It would only diverge again.
+        JobState::Failed if detail.contains(crate::training::LOWER_THE_RATE) => format!("{name} failed: {detail}"),
         JobState::Failed => {
             format!("{name} failed: {detail}\nIts work so far is kept. Go on with `stepherd jobs resume {name}`.")
         }

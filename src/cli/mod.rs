@@ -7,6 +7,7 @@ mod evidence;
 mod files;
 mod grade;
 mod jobs;
+mod results;
 mod sets;
 
 use std::io::ErrorKind;
@@ -16,8 +17,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-pub use args::Cli;
 use args::{Bench, Command};
+pub use args::{Cli, Opening};
 pub use console::Console;
 pub use evidence::default_reviewer;
 
@@ -25,6 +26,7 @@ use crate::jobs::{JobSpec, bench, fetch};
 use crate::model::Template;
 use crate::server::protocol::Ask;
 use crate::server::{Client, Event, Place};
+use crate::studies::Study;
 use crate::text::printable;
 
 pub fn main() -> ExitCode {
@@ -51,7 +53,7 @@ pub fn main() -> ExitCode {
 impl Cli {
     pub fn run(self, console: &dyn Console) -> Result<()> {
         let run = Run { workspace: self.workspace.as_deref(), json: self.json, console };
-        let Some(command) = self.command else { return crate::tui::run(run.place()?) };
+        let Some(command) = self.command else { return crate::tui::run(run.place()?, None) };
         match command {
             Command::Init => sets::init(&run),
             Command::Import(import) => files::import(import, &run),
@@ -61,8 +63,17 @@ impl Cli {
             Command::Filter(filter) => sets::filter(filter, &run),
             Command::Merge(merge) => sets::merge(merge, &run),
             Command::Split(split) => sets::split(split, &run),
-            Command::Generate { spec, detach } => jobs::submit(JobSpec::Generate(spec), detach, &run),
-            Command::Annotate { spec, detach } => jobs::submit(JobSpec::Annotate(spec), detach, &run),
+            Command::Generate(job) => jobs::submit(JobSpec::Generate(job.spec), job.waiting, &run),
+            Command::Annotate(job) => jobs::submit(JobSpec::Annotate(job.spec), job.waiting, &run),
+            Command::Train { spec, waiting } => jobs::submit(JobSpec::Train(spec), waiting, &run),
+            Command::Score(job) => jobs::submit(JobSpec::Score(job.spec), job.waiting, &run),
+            Command::Eval(job) => jobs::submit(JobSpec::Eval(job.spec), job.waiting, &run),
+            Command::Verify(shown) => shown.run(Study::Verify, &run),
+            Command::Compare(shown) => shown.run(Study::Compare, &run),
+            Command::Audit(shown) => shown.run(Study::Audit, &run),
+            Command::Agreement(shown) => shown.run(Study::Agreement, &run),
+            Command::Report(report) => results::report(report, &run),
+            Command::Review(session) => crate::tui::run(run.place()?, Some(session)),
             Command::Jobs { command } => jobs::manage(command, &run),
             Command::Stop => jobs::stop(&run),
             Command::Why(why) => evidence::why(why, &run),
@@ -72,13 +83,11 @@ impl Cli {
             Command::Regrade(regrade) => evidence::regrade(regrade, &run),
             Command::Grade => grade::grade(console),
             Command::Template => console.output(Template::DEFAULT.as_bytes()),
-            Command::Bench(Bench::Rollouts(options)) => run.report(&bench::rollouts(&options, &run)?, |rate| {
-                let bench::Rate { tokens, seconds, tokens_per_second, peak_bytes, .. } = rate;
-                format!(
-                    "{tokens} tokens in {seconds:.1} s: {tokens_per_second:.1} tokens/s, in {} MB",
-                    peak_bytes / 1_000_000
-                )
-            }),
+            Command::Bench(Bench::Rollouts(options)) => {
+                run.report(&bench::rollouts(&options, &run)?, ToString::to_string)
+            }
+            Command::Bench(Bench::Score(options)) => run.report(&bench::score(&options, &run)?, ToString::to_string),
+            Command::Bench(Bench::Train(options)) => run.report(&bench::train(&options, &run)?, ToString::to_string),
             Command::Bench(Bench::Kl(options)) => run.report(&bench::divergence(&options, &run)?, |found| {
                 let bench::Divergence { tokens, precision, mean_kl } = found;
                 format!("{} differs from f32 by a mean KL of {mean_kl:.5} over {tokens} tokens", precision.name())
@@ -127,13 +136,4 @@ impl crate::jobs::Monitor for Run<'_> {
     fn log(&self, line: String) {
         self.console.note(&line);
     }
-}
-
-/// Rows in aligned columns.
-fn table(rows: &[Vec<String>]) -> String {
-    use unicode_width::UnicodeWidthStr;
-    let width =
-        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width()).max().unwrap_or(0);
-    let padded = |(column, cell): (usize, &String)| format!("{cell}{}", " ".repeat(width(column) + 2 - cell.width()));
-    rows.iter().map(|row| row.iter().enumerate().map(padded).collect::<String>().trim_end().to_owned() + "\n").collect()
 }

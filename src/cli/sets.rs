@@ -4,13 +4,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Run, table};
-use crate::domain::{Catalogue, Name, SetInfo, SourceInfo};
+use super::Run;
+use crate::domain::{Item, Name, SetInfo};
 use crate::filter;
 use crate::jobs::Selection;
+use crate::report::columns;
 use crate::server::Place;
-use crate::server::protocol::{self, Combine, Grouping, List};
-use crate::text::one_line;
+use crate::server::protocol::{self, Combine, List};
+use crate::studies::Grouping;
+use crate::text::{one_line, word};
 
 #[derive(Debug, clap::Args)]
 pub struct Sample {
@@ -67,7 +69,7 @@ fn part(text: &str) -> Result<(Name, f64)> {
 pub fn filter_help() -> String {
     let rows: Vec<_> =
         filter::SYNTAX.iter().map(|(example, meaning)| vec![format!("  {example}"), meaning.to_string()]).collect();
-    format!("Filters:\n{}", table(&rows))
+    format!("Filters:\n{}", columns(&rows))
 }
 
 pub fn init(run: &Run) -> Result<()> {
@@ -76,16 +78,17 @@ pub fn init(run: &Run) -> Result<()> {
 }
 
 pub fn list(run: &Run) -> Result<()> {
-    run.report(&run.ask(List { starter: false })?, |Catalogue { sets, labels, scores }| {
-        if sets.is_empty() {
-            return "This workspace is empty. `stepherd import FILE --name SET` fills it, and `stepherd` shows the starter.".into();
+    run.report(&run.ask(List { starter: false })?, |catalogue| match catalogue.sets.is_empty() {
+        true => {
+            "This workspace is empty. `stepherd import FILE --name SET` fills it, and `stepherd` shows the starter."
+                .into()
         }
-        let set = |set: &SetInfo| ["set".into(), set.name.clone(), set.size(), one_line(&set.origin.to_string())].to_vec();
-        let source = |kind: &str, source: &SourceInfo| {
-            vec![kind.into(), source.name.clone(), format!("{} solutions", source.solutions), one_line(&source.origin.to_string())]
-        };
-        let rows = sets.iter().map(set).chain(labels.iter().map(|one| source("labels", one)));
-        table(&rows.chain(scores.iter().map(|one| source("scores", one))).collect::<Vec<_>>())
+        false => {
+            let row = |item: Item| {
+                vec![item.kind.to_owned(), item.name.to_owned(), item.size, one_line(&item.origin.to_string())]
+            };
+            columns(&Vec::from_iter(catalogue.items().map(row)))
+        }
     })
 }
 
@@ -109,7 +112,7 @@ pub fn merge(Merge { sets, name }: Merge, run: &Run) -> Result<()> {
 pub fn split(Split { set, into, by, seed }: Split, run: &Run) -> Result<()> {
     ensure!(into.len() > 1, "a split needs two parts or more, such as --into train=80,test=20");
     let parts = into.iter().map(|(name, share)| format!("{name}={share}")).collect::<Vec<_>>().join(",");
-    let command = format!("split {set} --into {parts} --by {} --seed {seed}", format!("{by:?}").to_lowercase());
+    let command = format!("split {set} --into {parts} --by {} --seed {seed}", word(&by));
     let sets = run.ask(protocol::Split { set, parts: into, by, seed, command })?;
     run.report(&sets, |sets| sets.iter().map(made).collect::<Vec<_>>().join("\n"))
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Sampler;
+use super::{Digest, ModelInfo, Precision, Sampler};
 
 /// The labels that reviews add up to. No other source may take this name.
 pub const HUMAN: &str = "human";
@@ -76,6 +76,8 @@ pub enum Origin {
         from: String,
         n: u32,
         sampler: Sampler,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        guide: Option<Guide>,
     },
     /// Made from other sets by this command.
     Derived {
@@ -88,13 +90,81 @@ pub enum Origin {
         sampler: Sampler,
         checker: u32,
     },
+    /// Labels by another method than rollouts.
+    Method {
+        set: String,
+        method: String,
+        /// The model that gave them, if one did.
+        model: Option<(String, Digest)>,
+        settings: serde_json::Value,
+    },
+    Scored {
+        set: String,
+        model: String,
+        fingerprint: Digest,
+        device: String,
+        precision: Precision,
+        layout: String,
+    },
+    /// A model, or what its training sampled.
+    Trained {
+        set: String,
+        method: String,
+        precision: Precision,
+        /// The job's description.
+        settings: serde_json::Value,
+    },
+}
+
+/// The reward model that steered a beam search.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Guide {
+    pub model: String,
+    pub fingerprint: Digest,
+    /// The samples drawn from each beam that is kept.
+    pub width: u32,
+}
+
+impl Origin {
+    /// All that it records, in lines.
+    pub fn settings(&self) -> String {
+        let more = match self {
+            Self::Imported { .. } | Self::Derived { .. } => String::new(),
+            Self::Generated { sampler, .. } | Self::Rollouts { sampler, .. } => format!("\n{sampler}"),
+            Self::Scored { fingerprint, device, layout, .. } => {
+                format!("\nLayout {layout}\nModel fingerprint {fingerprint}, {device}")
+            }
+            Self::Method { settings, .. } | Self::Trained { settings, .. } => format!("\n{settings:#}"),
+        };
+        format!("{self}{more}")
+    }
+
+    /// The set that a source or a model was made from.
+    pub fn set(&self) -> Option<&str> {
+        match self {
+            Self::Rollouts { set, .. }
+            | Self::Method { set, .. }
+            | Self::Scored { set, .. }
+            | Self::Trained { set, .. } => Some(set),
+            Self::Imported { .. } | Self::Generated { .. } | Self::Derived { .. } => None,
+        }
+    }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Imported { file, format } => write!(f, "imported from {file} ({format})"),
-            Self::Generated { from, n, sampler } => write!(f, "{n} samples a problem of {from}, by {}", sampler.model),
+            Self::Generated { from, n, sampler, guide } => {
+                write!(f, "{n} samples a problem of {from}, by {}", sampler.model)?;
+                guide.iter().try_for_each(|guide| write!(f, ", in a beam search under {}", guide.model))
+            }
+            Self::Method { set, method, model, .. } => {
+                write!(f, "{method} on {set}")?;
+                model.iter().try_for_each(|(model, _)| write!(f, ", by {model}"))
+            }
+            Self::Scored { set, model, precision, .. } => write!(f, "{set} scored by {model} in {}", precision.name()),
+            Self::Trained { set, method, .. } => write!(f, "{method} training on {set}"),
             Self::Derived { command } => f.write_str(command),
             Self::Rollouts { set, n, strategy, sampler, .. } => {
                 let bound = if *strategy == Strategy::Full { "" } else { "up to " };
@@ -154,4 +224,45 @@ pub struct Catalogue {
     pub sets: Vec<SetInfo>,
     pub labels: Vec<SourceInfo>,
     pub scores: Vec<SourceInfo>,
+    #[serde(default)]
+    pub models: Vec<ModelInfo>,
+}
+
+/// What every named thing has.
+pub struct Item<'a> {
+    /// `set`, `labels`, `scores` or `model`.
+    pub kind: &'static str,
+    pub name: &'a str,
+    pub size: String,
+    pub origin: &'a Origin,
+    pub created: Timestamp,
+    pub version: &'a str,
+}
+
+impl Catalogue {
+    pub fn items(&self) -> impl Iterator<Item = Item<'_>> {
+        let sets = self.sets.iter().map(|set @ SetInfo { name, origin, created, version, .. }| Item {
+            kind: "set",
+            name,
+            size: set.size(),
+            origin,
+            created: *created,
+            version,
+        });
+        let sources =
+            self.labels.iter().map(|one| ("labels", one)).chain(self.scores.iter().map(|one| ("scores", one)));
+        let sources = sources.map(|(kind, SourceInfo { name, solutions, revision, origin, created, version })| {
+            let revision = if *revision > 1 { format!(", revision {revision}") } else { String::new() };
+            Item { kind, name, size: format!("{solutions} solutions{revision}"), origin, created: *created, version }
+        });
+        let models = self.models.iter().map(|model @ ModelInfo { name, origin, created, version, .. }| Item {
+            kind: "model",
+            name,
+            size: model.size(),
+            origin,
+            created: *created,
+            version,
+        });
+        sets.chain(sources).chain(models)
+    }
 }

@@ -137,6 +137,22 @@ impl Labelling {
         number.checked_sub(1).map_or(self.start, |index| self.steps.get(index).copied().unwrap_or_default())
     }
 
+    /// Whether no step, nor the problem alone, still lacks its rollouts.
+    pub fn is_complete(&self) -> bool {
+        (0..=self.steps.len()).all(|number| self.step(number) != StepLabel::Unknown)
+    }
+
+    /// Whether rollouts were drawn and none reached the gold answer. Its bad labels then say little.
+    pub fn is_never_solved(&self) -> bool {
+        self.tallies().map(|(_, tally)| tally.correct).max() == Some(0)
+    }
+
+    /// The index of the first bad step, or `Some(None)` if all are good. `None` if an unknown step comes first.
+    pub fn first_error(&self) -> Option<Option<usize>> {
+        let first = self.labels().enumerate().find(|(_, label)| label.is_none_or(|label| !label.hard));
+        first.map_or(Some(None), |(index, label)| label.map(|_| Some(index)))
+    }
+
     /// The rollout counts that there are, each with its step's number.
     pub fn tallies(&self) -> impl Iterator<Item = (usize, Tally)> {
         (0..=self.steps.len()).filter_map(|number| Some((number, self.step(number).tally()?)))

@@ -138,6 +138,15 @@ impl Sampler {
     }
 }
 
+impl std::fmt::Display for Sampler {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { decoding: Decoding { temperature, top_p, max_tokens }, seed, fingerprint, device, .. } = self;
+        writeln!(f, "Temperature {temperature}, top-p {top_p}, at most {max_tokens} tokens, seed {seed}")?;
+        writeln!(f, "Model fingerprint {fingerprint}, {device} {}\n", self.precision.map_or("", Precision::name))?;
+        f.write_str(&self.frame.prompt("{problem}", "{steps}"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

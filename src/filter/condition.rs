@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::answer::equivalent;
-use crate::domain::{Candidate, Label, Labelling, Metadata, Name, Outcome, Record};
+use crate::domain::{Aggregate, Candidate, Label, Labelling, Metadata, Name, Outcome, Record};
 
 #[derive(Debug, Clone)]
 pub enum Condition {
@@ -51,15 +51,6 @@ pub enum Kind {
     Neutral,
     Bad,
     Unknown,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Aggregate {
-    Lowest,
-    Highest,
-    Last,
-    Mean,
-    Product,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -194,19 +185,6 @@ impl Kind {
             Self::Neutral => label.is_some_and(|label| label.neutral),
             Self::Bad => label.is_some_and(|label| !label.hard),
             Self::Unknown => label.is_none(),
-        }
-    }
-}
-
-impl Aggregate {
-    fn of(self, scores: &[f64]) -> Option<f64> {
-        let fold = |combine: fn(f64, f64) -> f64| scores.iter().copied().reduce(combine);
-        match self {
-            Self::Lowest => fold(f64::min),
-            Self::Highest => fold(f64::max),
-            Self::Last => scores.last().copied(),
-            Self::Mean => fold(|a, b| a + b).map(|sum| sum / scores.len() as f64),
-            Self::Product => fold(|a, b| a * b),
         }
     }
 }

@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow, ensure};
 use regex::RegexBuilder;
 
 use super::Expression;
-use super::condition::{Aggregate, Comparison, Condition, Kind, MetaTest, Part, Place};
-use crate::domain::{Name, Outcome};
+use super::condition::{Comparison, Condition, Kind, MetaTest, Part, Place};
+use crate::domain::{Aggregate, Name, Outcome};
 
 const MAX_CHARACTERS: usize = 4000;
 const MAX_DEPTH: usize = 32;

@@ -20,8 +20,16 @@ fn records() -> [(char, Record); 3] {
         }
     };
     let (step, time) = (2, jiff::Timestamp::UNIX_EPOCH);
-    let review =
-        Review { step, verdict: Judgement::Bad, reviewer: "r".into(), time, note: None, queue: None, blind: true };
+    let review = Review {
+        step,
+        verdict: Judgement::Bad,
+        reviewer: "r".into(),
+        time,
+        note: None,
+        queue: None,
+        blind: true,
+        kind: Default::default(),
+    };
     let a = Candidate {
         generator: Some("Qwen2-7B".into()),
         reviews: vec![review],

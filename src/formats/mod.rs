@@ -14,6 +14,7 @@ mod tests;
 mod value;
 mod writer;
 
+pub use container::table::guard;
 pub use options::{ImportFormat, Mapping, ReadOptions};
 pub use reader::Reader;
 pub use writer::{ExportFormat, Writer, Written};

@@ -9,17 +9,12 @@ use super::progress::Meter;
 use super::select::{Chosen, Sieve};
 use super::{Annotate, Context};
 use crate::answer;
-use crate::domain::{Evidence, Origin, Rollout, Sampler, StepLabel, Strategy, Verdict};
+use crate::domain::{Evidence, Origin, Rollout, Sampler, Strategy, Verdict};
 use crate::sampling::{Completer, Kind as SampleKind};
 use crate::store::{Key, Kind, Source, Sources, Store};
 
 pub fn check(spec: &Annotate, store: &Store) -> Result<()> {
-    let solutions = store.set(&spec.set)?.info.solutions;
-    ensure!(
-        solutions > 0,
-        "{0} has no solutions to label: sample some with `stepherd generate {0} --name NEWSET`",
-        spec.set
-    );
+    store.set_with_solutions(&spec.set)?;
     Sieve::new(store, spec.selection.filter.as_ref())?;
     let Some(name) = &spec.extend else { return store.check_free(Kind::Labels, spec.labels()) };
     let Settings { n, sampler, .. } = Settings::of(&store.label_source(name)?)?;
@@ -81,11 +76,11 @@ pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
     let (settings, mut completer) = match &source {
         Some(source) => {
             let settings = Settings { n: spec.n, ..Settings::of(source)? };
-            let completer = context.completer_like(&settings.sampler, spec.sampling.options.cache_mb)?;
+            let completer = context.opener().completer_like(&settings.sampler, spec.sampling.options.cache_mb)?;
             (settings, completer)
         }
         None => {
-            let completer = context.completer(&spec.completer, &spec.sampling, spec.selection.seed)?;
+            let completer = context.opener().completer(&spec.completer, &spec.sampling, spec.selection.seed)?;
             let sampler = completer.sampler().clone();
             (Settings { set: spec.set.clone(), n: spec.n, strategy: spec.strategy, sampler }, completer)
         }
@@ -97,7 +92,7 @@ pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
     let source = match source {
         Some(source) => store.set_origin(source.key, settings.origin()).map(|()| source)?,
         // Only now is the name taken, so a job that could not start leaves it free.
-        None => store.new_labels(spec.labels(), settings.origin(), Some(context.id))?,
+        None => store.new_source(Kind::Labels, spec.labels(), settings.origin(), Some(context.id))?,
     };
 
     let meter = Meter::start("annotating", total, context);
@@ -141,8 +136,7 @@ fn keep_unlabelled(
             if let Some(source) = source
                 && let Some(labels) = store.labels(source.key, solution)?
                 && store.evidence(source.key, solution)?.is_some_and(|evidence| evidence.n >= spec.n)
-                && !labels.steps.contains(&StepLabel::Unknown)
-                && labels.start != StepLabel::Unknown
+                && labels.is_complete()
             {
                 continue;
             }

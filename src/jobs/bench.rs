@@ -1,4 +1,4 @@
-//! Measures the engine that jobs use, in this process and with no workspace.
+//! Measures the code that jobs run, in this process and with no workspace.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -8,12 +8,14 @@ use clap::value_parser;
 use serde::{Deserialize, Serialize};
 
 use super::spec::model;
-use super::{ModelOptions, Models, Monitor, Progress, Unit, models, precision};
-use crate::domain::{Decoding, Digest, Precision};
+use super::train::{Tuning, start};
+use super::{ModelOptions, Models, Monitor, Opener, Progress, Unit, precision};
+use crate::domain::{Candidate, Decoding, Digest, Precision, Role};
 use crate::environment::Environment;
-use crate::model::hub::Wanted;
-use crate::model::{Backend, Checkpoint, DEFAULT_MODEL, DeviceChoice, Tokenizer, cpu};
+use crate::formats::{ReadOptions, Reader};
+use crate::model::{Backend, Card, DEFAULT_MODEL, DeviceChoice, Encoder, Head, Layout, Scorer, Template, cpu};
 use crate::sampling::{Ending, Request, Sample};
+use crate::training::Example;
 
 #[derive(Debug, clap::Args)]
 struct Workload {
@@ -50,6 +52,27 @@ pub struct Kl {
     precision: Precision,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct Reward {
+    /// A hub id or a folder. One with no reward head gets a random one
+    #[arg(long, value_name = "M", default_value = DEFAULT_MODEL, value_parser = model)]
+    model: String,
+    /// Any file that `import` reads
+    #[arg(long, value_name = "FILE")]
+    solutions: PathBuf,
+    #[command(flatten)]
+    options: ModelOptions,
+}
+
+/// Unless told otherwise, it adapts every layer, as PyTorch's usual setup does.
+#[derive(Debug, clap::Args)]
+pub struct Training {
+    #[command(flatten)]
+    reward: Reward,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
 #[derive(Debug, Serialize)]
 pub struct Rate {
     pub tokens: u64,
@@ -71,7 +94,7 @@ pub struct Divergence {
 
 pub fn rollouts(bench: &Rollouts, monitor: &dyn Monitor) -> Result<Rate> {
     let texts = bench.workload.read()?;
-    let mut opened = Models::default().open(&bench.workload.model, bench.options, &Environment::current(), monitor)?;
+    let mut opened = with_opener(monitor, |opener| opener.engine(&bench.workload.model, bench.options))?;
     let started = Instant::now();
     let decoding = Decoding { temperature: 0.7, top_p: 1.0, max_tokens: bench.tokens };
     for (text, line) in texts.iter().zip(1u64..) {
@@ -93,23 +116,127 @@ pub fn rollouts(bench: &Rollouts, monitor: &dyn Monitor) -> Result<Rate> {
             tokens += u64::from(completion.tokens);
         }
     }
-    let (seconds, device, precision) = (started.elapsed().as_secs_f64(), opened.device, opened.precision);
-    let (tokens_per_second, instructions) = (tokens as f64 / seconds, cpu::instructions());
-    Ok(Rate { tokens, seconds, tokens_per_second, peak_bytes: peak_bytes()?, device, precision, instructions })
+    Rate::since(started, tokens, opened.device, opened.precision)
+}
+
+pub fn score(bench: &Reward, monitor: &dyn Monitor) -> Result<Rate> {
+    let ModelOptions { device, precision, .. } = bench.options;
+    let scorer = with_opener(monitor, |opener| {
+        let found = opener.find(&bench.model)?;
+        if Layout::of(&found.merged(), &bench.model).is_ok() {
+            return opener.scorer(&found, None, device, precision);
+        }
+        let network = opener.network(&found, opener.backend(&found, device, precision.for_scores(device)?)?)?;
+        let head = Head::zeros(network.decoder.config.hidden, &network.decoder.backend)?;
+        randomise(&head)?;
+        Ok(Scorer { network, head, encoder: encoder(&found)? })
+    })?;
+    let (solutions, started) = (bench.read()?, Instant::now());
+    let (examples, tokens) = examples(&solutions, &scorer.encoder, scorer.network.decoder.config.context)?;
+    scorer.score(&Vec::from_iter(examples.iter().map(|example| &example.sequence)), |batch| {
+        monitor.report(Progress::of("scoring", batch[0].0 as u64, examples.len() as u64, Unit::Solutions), None)
+    })?;
+    Rate::on(&scorer.network.decoder.backend, started, tokens)
+}
+
+pub fn train(Training { reward, tuning }: &Training, monitor: &dyn Monitor) -> Result<Rate> {
+    let (mut learner, encoder) = with_opener(monitor, |opener| {
+        let found = opener.find(&reward.model)?.flattened();
+        let layers = tuning.layers.or(Some(found.merged().config.layers as u32));
+        let tuning = Tuning { layers, frozen: tuning.frozen.or(Some(0)), ..tuning.clone() };
+        Ok((start(opener, &found, (&tuning, reward.options), Role::Prm, 0)?, encoder(&found)?))
+    })?;
+    learner.head.iter().try_for_each(randomise)?;
+    let (solutions, started) = (reward.read()?, Instant::now());
+    let (examples, tokens) = examples(&solutions, &encoder, learner.network.decoder.config.context)?;
+    let all = Vec::from_iter(&examples);
+    for (batch, number) in all.chunks(tuning.batch()).zip(1..) {
+        let done =
+            Progress::of("training", u64::from(number - 1) * tuning.batch() as u64, all.len() as u64, Unit::Solutions);
+        learner.study(batch, || monitor.report(done.clone(), None))?;
+        learner.step(tuning.step(Role::Prm, number, 1.0))?;
+    }
+    Rate::on(&learner.network.decoder.backend, started, tokens)
+}
+
+fn with_opener<T>(monitor: &dyn Monitor, body: impl FnOnce(&Opener) -> Result<T>) -> Result<T> {
+    body(&Opener { models: &Models::default(), store: None, environment: &Environment::current(), monitor })
+}
+
+fn encoder(found: &super::models::Found) -> Result<Encoder> {
+    let card = Card { role: Role::Prm, frame: Template::bare()?.frame(&found.tokenizer)?, lora: None };
+    Ok(Encoder::new(found.tokenizer.clone(), Some(card)))
+}
+
+fn randomise(head: &Head) -> Result<()> {
+    head.parameters().try_for_each(|parameter| parameter.fill(|_| Ok(Some(parameter.tensor.randn_like(0.0, 0.02)?))))
+}
+
+/// With a label for each step, made up where there is none, and the tokens of each solution and its problem alone.
+fn examples(solutions: &[(String, Candidate)], encoder: &Encoder, context: usize) -> Result<(Vec<Example>, u64)> {
+    let (mut examples, mut tokens) = (Vec::new(), 0);
+    for (problem, Candidate { steps, labels, .. }) in solutions {
+        let texts = Vec::from_iter(steps.iter());
+        let sequence = encoder.encode(problem, &texts)?;
+        ensure!(sequence.tokens.len() <= context, "solution {} is longer than the model's context", examples.len() + 1);
+        let known = |number| labels.values().find_map(|labels| labels.step(number).label());
+        let label = |number: usize| f32::from(known(number).map_or(number % 2 == 1, |label| label.hard));
+        examples.push(Example { labels: (1..=sequence.reads.len()).map(label).collect(), sequence });
+        tokens += encoder.tokenizer.encode(&format!("{problem}\n{}", texts.join("\n")))?.len() as u64;
+    }
+    Ok((examples, tokens))
+}
+
+impl Reward {
+    fn read(&self) -> Result<Vec<(String, Candidate)>> {
+        let records = Reader::open(&self.solutions, "bench", &ReadOptions::default())
+            .and_then(Iterator::collect::<Result<Vec<_>>>);
+        let records = records.with_context(|| format!("cannot read {}", self.solutions.display()))?;
+        let solutions =
+            Vec::from_iter(records.into_iter().filter_map(|record| Some((record.problem, record.candidate?))));
+        ensure!(!solutions.is_empty(), "{} has no solutions", self.solutions.display());
+        Ok(solutions)
+    }
+}
+
+impl std::fmt::Display for Rate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { tokens, seconds, tokens_per_second, peak_bytes, .. } = self;
+        write!(
+            f,
+            "{tokens} tokens in {seconds:.1} s: {tokens_per_second:.1} tokens/s, in {} MB",
+            peak_bytes / 1_000_000
+        )
+    }
+}
+
+impl Rate {
+    fn on(backend: &Backend, started: Instant, tokens: u64) -> Result<Self> {
+        Self::since(started, tokens, DeviceChoice::name_of(&backend.device), Some(backend.precision))
+    }
+
+    fn since(started: Instant, tokens: u64, device: &'static str, precision: Option<Precision>) -> Result<Self> {
+        let seconds = started.elapsed().as_secs_f64();
+        let (tokens_per_second, instructions) = (tokens as f64 / seconds, cpu::instructions());
+        Ok(Self { tokens, seconds, tokens_per_second, peak_bytes: peak_bytes()?, device, precision, instructions })
+    }
 }
 
 /// What `--precision auto` measures, on the user's own prompts.
 pub fn divergence(&Kl { ref workload, precision }: &Kl, monitor: &dyn Monitor) -> Result<Divergence> {
-    let folder = models::folder(&workload.model, Wanted::Model, &Environment::current(), monitor)?;
-    let (checkpoint, tokenizer, models) = (Checkpoint::open(&folder)?, Tokenizer::open(&folder)?, Models::default());
-    let texts = workload.read()?.iter().map(|text| tokenizer.encode(text)).collect::<Result<Vec<_>>>()?;
-    let tokens: usize = texts.iter().map(Vec::len).sum();
-    ensure!(tokens <= 20_000, "the prompts have {tokens} tokens, and every one's logits are kept: give at most 20,000");
-    monitor.stage("comparing with f32")?;
-    let fingerprint = checkpoint.fingerprint()?;
-    let load = |precision| models.load(&checkpoint, fingerprint, Backend::new(DeviceChoice::Cpu.open()?, precision)?);
-    let (mean_kl, tokens) = precision::mean_kl(&texts, &load, precision)?;
-    Ok(Divergence { tokens, precision, mean_kl })
+    with_opener(monitor, |opener| {
+        let found = opener.find(&workload.model)?;
+        let texts = workload.read()?.iter().map(|text| found.tokenizer.encode(text)).collect::<Result<Vec<_>>>()?;
+        let tokens: usize = texts.iter().map(Vec::len).sum();
+        ensure!(
+            tokens <= 20_000,
+            "the prompts have {tokens} tokens, and every one's logits are kept: give at most 20,000"
+        );
+        monitor.stage("comparing with f32")?;
+        let load = |precision| opener.decoder(&found, Backend::new(DeviceChoice::Cpu.open()?, precision)?);
+        let (mean_kl, tokens) = precision::mean_kl(&texts, &load, precision)?;
+        Ok(Divergence { tokens, precision, mean_kl })
+    })
 }
 
 impl Workload {

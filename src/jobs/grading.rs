@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::analysis::{self, Plan};
-use crate::answer::{self, Reading};
+use crate::answer::{Checker, Reading};
 use crate::domain::{
     Answer, Evidence, Labelling, Outcome, Override, ProblemId, Provenance, Record, Sampler, Steps, Strategy, Verdict,
 };
@@ -23,26 +23,33 @@ pub fn graded_record(store: &Store, row: &Row, sources: &Sources) -> Result<Reco
 pub struct Grader<'a> {
     store: &'a Store,
     pub problem: ProblemId,
-    gold: Option<String>,
+    checker: Checker,
+    /// Most workspaces have none, and looking for one costs as much as grading.
+    has_overrides: bool,
 }
 
 impl<'a> Grader<'a> {
     pub fn new(store: &'a Store, problem: &str, gold: Option<String>) -> Self {
-        Self { store, problem: ProblemId::of(problem), gold }
+        Self {
+            store,
+            problem: ProblemId::of(problem),
+            checker: Checker::new(gold),
+            has_overrides: store.has_overrides(),
+        }
     }
 
     /// A person's word comes first. Otherwise a truncated response is a miss, whatever it had written so far.
     pub fn verdict(&self, response: &str, provenance: Provenance) -> Result<Verdict> {
-        let gold = self.gold.as_deref();
         let checked = || {
-            answer::grade(gold, response, if provenance == Provenance::File { Reading::Guess } else { Reading::Stated })
+            self.checker.grade(response, if provenance == Provenance::File { Reading::Guess } else { Reading::Stated })
         };
-        Ok(match self.store.override_of(self.problem, response)? {
+        let correction = self.has_overrides.then(|| self.store.override_of(self.problem, response)).transpose()?;
+        Ok(match correction.flatten() {
             Some(Override::Outcome(outcome)) => {
                 Verdict { outcome, rule: "outcome set by a person".into(), ..checked() }
             }
             Some(Override::Answer(text)) => {
-                let outcome = answer::grade(gold, &format!("\\boxed{{{text}}}"), Reading::Stated).outcome;
+                let outcome = self.checker.grade(&format!("\\boxed{{{text}}}"), Reading::Stated).outcome;
                 let span = response.rfind(&text).map_or(0..0, |start| start..start + text.len());
                 Verdict { answer: Some(Answer { text, span }), outcome, rule: "answer read by a person".into() }
             }
@@ -63,7 +70,7 @@ impl<'a> Grader<'a> {
     /// Evidence with no rollouts yet.
     pub fn evidence(&self, steps: Steps, provenance: Provenance, n: u32) -> Result<Evidence> {
         let verdict = self.verdict(steps.text(), provenance)?;
-        Ok(Evidence { steps, provenance, gold: self.gold.clone(), verdict, n, rollouts: Vec::new() })
+        Ok(Evidence { steps, provenance, gold: self.checker.gold.clone(), verdict, n, rollouts: Vec::new() })
     }
 
     /// Labels a solution from the rollouts that are stored. A step that needs others is unknown.

@@ -1,21 +1,32 @@
 //! Long work. A job keeps no cursor: it stores each result as it comes, and skips what is stored when it runs again.
 
 mod annotate;
+mod beam;
 pub mod bench;
+mod engines;
+mod eval;
 pub mod fetch;
 mod generate;
 pub mod grading;
+mod memory;
+mod methods;
 mod models;
 mod precision;
 mod progress;
+mod report;
+mod score;
 pub mod select;
 mod spec;
+mod train;
 
 use anyhow::Result;
 
-pub use models::Models;
+pub use models::{Models, Opener};
 pub use progress::{Counts, Interrupted, Monitor, Progress, Unit};
-pub use spec::{Annotate, Generate, JobSpec, ModelOptions, PrecisionChoice, Sampling, Selection};
+pub use report::Report;
+pub(crate) use spec::between;
+pub use spec::{Annotate, Eval, Generate, JobSpec, Method, ModelOptions, PrecisionChoice, Sampling, Score, Selection};
+pub use train::Train;
 
 use crate::environment::Environment;
 use crate::store::{Key, Store};
@@ -31,28 +42,46 @@ pub struct Context<'a> {
     pub counts: Counts,
 }
 
+impl<'a> Context<'a> {
+    fn opener(&self) -> Opener<'a> {
+        Opener { models: self.models, store: Some(self.store), environment: self.environment, monitor: self.monitor }
+    }
+}
+
 impl JobSpec {
     /// What can be checked at once, with no model.
     pub fn check(&self, store: &Store) -> Result<()> {
         match self {
             Self::Generate(spec) => generate::check(spec, store),
-            Self::Annotate(spec) => annotate::check(spec, store),
+            Self::Annotate(spec) => annotate::check(spec, store).and_then(|()| methods::check(spec, store)),
+            Self::Score(spec) => score::check(spec, store),
+            Self::Eval(spec) => generate::check(&spec.generation(), store),
+            Self::Train(train) => train::check(train, store),
         }
     }
 
-    pub fn run(&self, context: &mut Context) -> Result<()> {
+    pub fn run(&self, context: &mut Context) -> Result<Option<Report>> {
         match self {
-            Self::Generate(spec) => generate::run(spec, context),
-            Self::Annotate(spec) => annotate::run(spec, context),
+            Self::Generate(spec) => generate::run(spec, context).map(|()| None),
+            Self::Annotate(spec) if spec.method != Method::Rollouts => methods::run(spec, context).map(|()| None),
+            Self::Annotate(spec) => annotate::run(spec, context).map(|()| None),
+            Self::Score(spec) => score::run(spec, context).map(Some),
+            Self::Eval(spec) => eval::run(spec, context).map(Some),
+            Self::Train(train) => train::run(train, context).map(Some),
         }
     }
 
-    /// A remote job leaves this machine's cores and memory free, so it need not queue.
+    /// A job with a remote model, or none, leaves this machine's cores and memory free, so it need not queue.
     pub fn is_remote(&self, store: &Store, environment: &Environment) -> Result<bool> {
         let model = match self {
-            Self::Generate(spec) => spec.model.clone(),
-            Self::Annotate(spec) => annotate::completer_name(spec, store)?,
+            Self::Generate(Generate { model, guide: None, .. }) | Self::Eval(Eval { model, .. }) => model.clone(),
+            Self::Annotate(spec) if spec.method == Method::Rollouts => annotate::completer_name(spec, store)?,
+            Self::Annotate(spec) => match spec.method_model() {
+                Some(model) => model.to_owned(),
+                None => return Ok(true),
+            },
+            Self::Generate(_) | Self::Score(_) | Self::Train(_) => return Ok(false),
         };
-        Ok(models::remote(&model, environment)?.is_some())
+        Ok(engines::remote(&model, environment)?.is_some())
     }
 }

@@ -1,23 +1,24 @@
-//! From a model's name to an engine that is ready to sample.
+//! From a model's name to its files, and from those to weights in memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result, ensure};
 use parking_lot::Mutex;
-use serde::Deserialize;
 
 use super::fetch::fetch;
-use super::{Context, ModelOptions, Monitor, PrecisionChoice, Sampling, precision};
-use crate::domain::{Digest, Precision, Sampler};
+use super::{Monitor, PrecisionChoice, memory, precision};
+use crate::domain::{Digest, Precision, Role};
 use crate::environment::Environment;
 use crate::model::hub::Wanted;
-use crate::model::{Backend, Checkpoint, Decoder, DeviceChoice, Template, Tokenizer};
-use crate::sampling::{Completer, Engine, LocalEngine, Remote, RemoteEngine};
+use crate::model::{
+    Backend, Card, Checkpoint, Decoder, DeviceChoice, Encoder, Layout, Network, Patch, Scorer, Tokenizer,
+};
+use crate::store::Store;
 
-/// Keeps the last model loaded, since the next job most often wants it too.
+/// Keeps the last base weights loaded, since the next job most often wants them too. Adapters share them.
 #[derive(Default)]
 pub struct Models {
     loaded: Mutex<Option<(Digest, Arc<Decoder>)>>,
@@ -27,61 +28,147 @@ pub struct Models {
 /// A file's path, size and time of change.
 type Stamp = (PathBuf, u64, SystemTime);
 
-pub struct Opened {
-    pub engine: Box<dyn Engine>,
-    pub tokenizer: Arc<Tokenizer>,
-    pub fingerprint: Digest,
-    pub device: &'static str,
-    pub precision: Option<Precision>,
+/// What opening a model takes.
+#[derive(Clone, Copy)]
+pub struct Opener<'a> {
+    pub models: &'a Models,
+    /// Where trained models are looked for.
+    pub store: Option<&'a Store>,
+    pub environment: &'a Environment,
+    pub monitor: &'a dyn Monitor,
 }
 
-impl Models {
-    pub fn open(
-        &self,
-        model: &str,
-        options: ModelOptions,
-        environment: &Environment,
-        monitor: &dyn Monitor,
-    ) -> Result<Opened> {
-        if let Some(remote) = remote(model, environment)? {
-            return open_remote(model, &remote, environment, monitor).with_context(|| format!("remote model {model}"));
-        }
-        let folder = folder(model, Wanted::Model, environment, monitor)?;
-        monitor.stage("loading the model")?;
-        let (checkpoint, tokenizer) = (Checkpoint::open(&folder)?, Arc::new(Tokenizer::open(&folder)?));
-        let (fingerprint, device) = (self.fingerprint(&checkpoint)?, options.device.open()?);
-        let device_name = DeviceChoice::name_of(&device);
-        let load = |precision| self.load(&checkpoint, fingerprint, Backend::new(device.clone(), precision)?);
-        let precision = match options.precision {
-            PrecisionChoice::Int8 => Precision::Int8,
-            PrecisionChoice::Bf16 => Precision::Bf16,
-            PrecisionChoice::F32 => Precision::F32,
-            PrecisionChoice::Auto if !device.is_cpu() => Precision::Bf16,
-            PrecisionChoice::Auto => precision::choose(fingerprint, &tokenizer, &load, environment, monitor)?,
-        };
-        let decoder = load(precision)?;
-        let cache = options.cache_mb.map_or(decoder.config.linear_weights().max(1 << 30), |mb| (mb as usize) << 20);
-        let engine = LocalEngine::new(decoder, tokenizer.clone(), cache)?;
-        monitor.log(format!("{model} runs on the {device_name} in {}", precision.name()));
-        Ok(Opened { engine: Box::new(engine), tokenizer, fingerprint, device: device_name, precision: Some(precision) })
+/// A local model's files.
+pub struct Found {
+    pub name: String,
+    pub tokenizer: Arc<Tokenizer>,
+    /// `None` for a model that was trained elsewhere.
+    pub card: Option<Card>,
+    pub fingerprint: Digest,
+    /// All but its own adapter.
+    base: Checkpoint,
+    base_fingerprint: Digest,
+    patch: Option<Patch>,
+}
+
+impl Found {
+    pub fn merged(&self) -> Checkpoint {
+        self.base.clone().with(self.patch.clone())
     }
 
-    pub(super) fn load(&self, checkpoint: &Checkpoint, fingerprint: Digest, backend: Backend) -> Result<Arc<Decoder>> {
-        let mut loaded = self.loaded.lock();
-        // Taken out whether or not it fits, so that two models are never in memory together.
+    /// The same model with its adapter merged in, for another to go on top.
+    pub(super) fn flattened(self) -> Self {
+        Self { base: self.merged(), base_fingerprint: self.fingerprint, patch: None, ..self }
+    }
+
+    pub(super) fn check_writes(&self) -> Result<()> {
+        let writes = self.card.as_ref().is_none_or(|card| card.role == Role::Policy);
+        ensure!(writes, "{} is a reward model: it scores solutions, and cannot write them", self.name);
+        Ok(())
+    }
+}
+
+impl Opener<'_> {
+    /// A folder, a model that was trained in this workspace, or a hub id.
+    pub fn find(&self, name: &str) -> Result<Found> {
+        let folder = self.folder(name, Wanted::Model)?;
+        self.monitor.stage("loading the model")?;
+        let card = Card::read(&folder)?;
+        let (base, tokenizer, patch) = match card.as_ref().and_then(|card| card.lora.as_ref()) {
+            None => (Checkpoint::open(&folder)?, Arc::new(Tokenizer::open(&folder)?), None),
+            Some(lora) => {
+                ensure!(lora.base != name, "{name} names itself as its base");
+                let under = self.find(&lora.base).with_context(|| format!("{name} adapts {}", lora.base))?;
+                ensure!(
+                    under.fingerprint == lora.fingerprint,
+                    "{} is no longer the model that {name} was trained on",
+                    lora.base
+                );
+                (under.merged(), under.tokenizer, Some(Patch::open(&folder, lora.shape.clone())?))
+            }
+        };
+        let base_fingerprint = self.models.fingerprint(&base)?;
+        let fingerprint = patch.as_ref().map_or(Ok(base_fingerprint), |patch| patch.fingerprint(base_fingerprint))?;
+        Ok(Found { name: name.to_owned(), tokenizer, card, fingerprint, base, base_fingerprint, patch })
+    }
+
+    pub(super) fn folder(&self, name: &str, wanted: fn(String) -> Wanted) -> Result<PathBuf> {
+        match self.store.and_then(|store| Some(store.model_folder(&store.model(name).ok()?))) {
+            Some(folder) => Ok(folder),
+            None if Path::new(name).is_absolute() => Ok(name.into()),
+            None => fetch(&wanted(name.to_owned()), self.environment, self.monitor),
+        }
+    }
+
+    pub(super) fn backend(&self, found: &Found, device: DeviceChoice, precision: PrecisionChoice) -> Result<Backend> {
+        let device = device.open()?;
+        let load = |precision| self.decoder(found, Backend::new(device.clone(), precision)?);
+        let precision = match precision.fixed() {
+            Some(precision) => precision,
+            None if !device.is_cpu() => Precision::Bf16,
+            // The check compares next tokens, which a reward model cannot give.
+            None if !found.base.writes() => Precision::Bf16,
+            None => precision::choose(found.base_fingerprint, &found.tokenizer, &load, self.environment, self.monitor)?,
+        };
+        self.monitor.log(format!(
+            "{} runs on the {} in {}",
+            found.name,
+            DeviceChoice::name_of(&device),
+            precision.name()
+        ));
+        Backend::new(device, precision)
+    }
+
+    pub(super) fn network(&self, found: &Found, backend: Backend) -> Result<Network> {
+        let adapter = found.patch.as_ref().map(|patch| patch.adapter(&found.base.config, &backend)).transpose()?;
+        Ok(Network { decoder: self.decoder(found, backend)?, adapter: adapter.map(Arc::new) })
+    }
+
+    pub(super) fn scorer(
+        &self,
+        found: &Found,
+        layout: Option<Layout>,
+        device: DeviceChoice,
+        precision: PrecisionChoice,
+    ) -> Result<Scorer> {
+        let is_policy = found.card.as_ref().is_some_and(|card| card.role == Role::Policy);
+        ensure!(!is_policy, "{} is a policy, with no reward head: train one with `stepherd train prm`", found.name);
+        let checkpoint = found.merged();
+        let layout = layout.map_or_else(|| Layout::of(&checkpoint, &found.name), Ok)?;
+        let backend = self.backend(found, device, precision.for_scores(device)?)?;
+        let head = layout.head(&checkpoint, &found.tokenizer, &backend)?;
+        let encoder = Encoder { layout, ..Encoder::new(found.tokenizer.clone(), found.card.clone()) };
+        Ok(Scorer { network: self.network(found, backend)?, head, encoder })
+    }
+
+    /// The frozen base weights.
+    pub(super) fn decoder(&self, found: &Found, backend: Backend) -> Result<Arc<Decoder>> {
+        let mut loaded = self.models.loaded.lock();
+        // Taken out whether or not it fits, so that a model which no job holds is gone before the next comes.
         let fits = |(held, decoder): &(Digest, Arc<Decoder>)| {
             let Backend { device, precision, .. } = &decoder.backend;
-            (*held, *precision, device.location()) == (fingerprint, backend.precision, backend.device.location())
+            (*held, *precision, device.location())
+                == (found.base_fingerprint, backend.precision, backend.device.location())
         };
         let decoder = match loaded.take().filter(fits) {
             Some((_, decoder)) => decoder,
             None => {
-                check_memory(checkpoint, &backend)?;
-                Arc::new(rayon::scope(|_| Decoder::load(checkpoint, backend))?)
+                let what = format!("{} in {}", found.name, backend.precision.name());
+                let needed = memory::frozen_bytes(&found.base, backend.precision);
+                memory::check(&backend, needed, &what, "use a smaller model, --precision int8 or a remote one")?;
+                let base = &found.base;
+                Arc::new(rayon::scope(|_| Decoder::load(base, backend))?)
             }
         };
-        *loaded = Some((fingerprint, decoder.clone()));
+        *loaded = Some((found.base_fingerprint, decoder.clone()));
         Ok(decoder)
+    }
+}
+
+impl Models {
+    /// Frees the weights, once no job holds them.
+    pub(super) fn forget(&self) {
+        self.loaded.lock().take();
     }
 
     fn fingerprint(&self, checkpoint: &Checkpoint) -> Result<Digest> {
@@ -92,95 +179,4 @@ impl Models {
         self.fingerprints.lock().insert(stamps, fingerprint);
         Ok(fingerprint)
     }
-}
-
-impl Context<'_> {
-    pub(super) fn completer<T: Clone>(&self, model: &str, sampling: &Sampling, seed: u64) -> Result<Completer<T>> {
-        let Opened { engine, tokenizer, fingerprint, device, precision } =
-            self.models.open(model, sampling.options, self.environment, self.monitor)?;
-        let template = sampling.template.clone().map_or_else(|| Template::parse(Template::DEFAULT), Ok)?;
-        let (model, device, frame) = (model.to_owned(), device.to_owned(), template.frame(&tokenizer)?);
-        let sampler = Sampler { model, fingerprint, device, precision, frame, decoding: sampling.decoding(), seed };
-        Ok(Completer::new(engine, tokenizer, sampler))
-    }
-
-    /// Samples as an earlier run did, whatever the defaults are now.
-    pub(super) fn completer_like<T: Clone>(&self, sampler: &Sampler, cache_mb: Option<u32>) -> Result<Completer<T>> {
-        let device = clap::ValueEnum::from_str(&sampler.device, false).unwrap_or_default();
-        let precision = match sampler.precision {
-            Some(Precision::Int8) => PrecisionChoice::Int8,
-            Some(Precision::Bf16) => PrecisionChoice::Bf16,
-            Some(Precision::F32) | None => PrecisionChoice::F32,
-        };
-        let options = ModelOptions { device, precision, cache_mb };
-        let opened = self.models.open(&sampler.model, options, self.environment, self.monitor)?;
-        ensure!(
-            opened.fingerprint == sampler.fingerprint,
-            "{} is no longer the model that these samples came from: start again under a new name",
-            sampler.model
-        );
-        Ok(Completer::new(opened.engine, opened.tokenizer, sampler.clone()))
-    }
-}
-
-/// The remote of this name in the user's configuration, which is read afresh each time, since servers move.
-pub(super) fn remote(name: &str, environment: &Environment) -> Result<Option<Remote>> {
-    #[derive(Deserialize)]
-    struct Configuration {
-        #[serde(default)]
-        remotes: BTreeMap<String, Remote>,
-    }
-    let Some(path) = environment.config_file().filter(|path| path.exists()) else { return Ok(None) };
-    let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    // The parser's own message quotes the line, and someone may have put a key there.
-    let mut configuration: Configuration = toml::from_str(&text).map_err(|error| {
-        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
-        anyhow::anyhow!("{}, line {line}: {}", path.display(), error.message())
-    })?;
-    Ok(configuration.remotes.remove(name))
-}
-
-fn open_remote(name: &str, remote: &Remote, environment: &Environment, monitor: &dyn Monitor) -> Result<Opened> {
-    let folder = folder(&remote.tokenizer, Wanted::Tokenizer, environment, monitor)?;
-    let tokenizer = Arc::new(Tokenizer::open(&folder)?);
-    monitor.stage("connecting")?;
-    let engine = RemoteEngine::connect(remote, environment)?;
-    monitor.log(format!("{name} serves {}", engine.served()));
-    let vocabulary = std::fs::read(folder.join("tokenizer.json"))?;
-    let fingerprint = Digest::of([name.as_bytes(), engine.served().as_bytes(), &vocabulary]);
-    Ok(Opened { engine: Box::new(engine), tokenizer, fingerprint, device: "remote", precision: None })
-}
-
-pub(super) fn folder(
-    model: &str,
-    wanted: fn(String) -> Wanted,
-    environment: &Environment,
-    monitor: &dyn Monitor,
-) -> Result<PathBuf> {
-    if Path::new(model).is_absolute() {
-        Ok(model.into())
-    } else {
-        fetch(&wanted(model.to_owned()), environment, monitor)
-    }
-}
-
-/// Refuses a model that would only get the server killed.
-fn check_memory(checkpoint: &Checkpoint, backend: &Backend) -> Result<()> {
-    let bytes_a_weight = match backend.precision {
-        Precision::Int8 => 1,
-        Precision::F32 if !checkpoint.is_bf16() => 4,
-        Precision::Bf16 | Precision::F32 => 2,
-    };
-    let needed = (checkpoint.config.linear_weights() * bytes_a_weight) as u64;
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let free = system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory));
-    ensure!(
-        !backend.device.is_cpu() || needed <= free,
-        "the model needs {:.1} GB in {}, and {:.1} GB are free: use a smaller model, --precision int8 or a remote one",
-        needed as f64 / 1e9,
-        backend.precision.name(),
-        free as f64 / 1e9
-    );
-    Ok(())
 }

@@ -79,7 +79,7 @@ impl fmt::Display for Progress {
 /// What a job has done, over all its runs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counts {
-    /// Solutions generated or labelled.
+    /// Solutions generated, labelled, scored or trained on.
     pub solutions: u64,
     /// Problems left out for lack of a gold answer.
     pub skipped: u64,
@@ -88,9 +88,9 @@ pub struct Counts {
     /// Of `samples`, those that stated an answer only after the answer cue.
     pub prompted: u64,
     pub truncated: u64,
-    /// Generated for `samples`.
+    /// Generated for `samples`, and read in scoring and training.
     pub tokens: u64,
-    /// Spent sampling, which leaves out loading the model.
+    /// Spent working, which leaves out loading the model.
     pub seconds: f64,
 }
 
@@ -106,8 +106,9 @@ impl Counts {
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { solutions, samples, tokens, seconds, skipped, .. } = self;
-        write!(f, "{solutions} solutions; {samples} new samples, {tokens} tokens in {seconds:.0} s")?;
+        write!(f, "{solutions} solutions; {samples} new samples")?;
         if *samples > 0 {
+            write!(f, ", {tokens} tokens in {seconds:.0} s")?;
             let share = |count: u64| 100.0 * count as f64 / *samples as f64;
             write!(
                 f,
@@ -120,7 +121,7 @@ impl fmt::Display for Counts {
     }
 }
 
-/// Times one run of a sampling job.
+/// Times one run of a job.
 pub(super) struct Meter {
     stage: &'static str,
     total: u64,

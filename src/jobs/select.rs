@@ -1,12 +1,14 @@
 //! Picks the problems and solutions of a set that a job or a command works on.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 
 use super::Selection;
 use super::grading::graded_record;
 use crate::domain::{Digest, ProblemId};
 use crate::filter::Filter;
-use crate::store::{Problem, Row, Set, Sources, Store};
+use crate::store::{Entry, Problem, Row, Set, Sources, Store};
 
 /// A filter whose source names have been checked against a store.
 pub struct Sieve<'a> {
@@ -50,6 +52,12 @@ impl Chosen {
     pub fn number(&self) -> u32 {
         self.rows[0].member + 1
     }
+}
+
+/// Each solution once, as it first appears.
+pub fn distinct(rows: &[Row]) -> impl Iterator<Item = &Entry> {
+    let mut seen = HashSet::new();
+    rows.iter().filter_map(|row| row.entry.as_ref()).filter(move |entry| seen.insert(entry.solution))
 }
 
 /// Where a thing falls in a seeded shuffle. It comes from content, so a draw is the same in every workspace.
@@ -101,5 +109,11 @@ impl super::Context<'_> {
         );
         self.counts.skipped = (total - chosen.len()) as u64;
         Ok(chosen)
+    }
+
+    /// How many of these problems the model was trained on.
+    pub(super) fn trained_on(&self, model: &str, problems: &[Chosen]) -> Result<usize> {
+        let trained = self.store.trained_on(model)?;
+        Ok(problems.iter().filter(|one| trained.binary_search(&one.rows[0].problem).is_ok()).count())
     }
 }

@@ -1,31 +1,37 @@
 //! Job descriptions. The command line and the workbench's forms both build them by parsing flags.
 
+use std::num::ParseFloatError;
 use std::path::Path;
+use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Decoding, Name, Strategy};
+use super::Train;
+use crate::domain::{Decoding, Name, Precision, Strategy};
 use crate::filter::Filter;
-use crate::model::{DEFAULT_MODEL, DeviceChoice, Template};
+use crate::model::{DEFAULT_MODEL, DeviceChoice, Layout, Template};
 use crate::store::Kind;
 
 /// The most samples of one prompt.
-const MAX_N: i64 = 4096;
+pub(super) const MAX_N: i64 = 4096;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum JobSpec {
     Generate(Generate),
     Annotate(Annotate),
+    Score(Score),
+    Eval(Eval),
+    Train(Box<Train>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
 pub struct Generate {
     /// The set whose problems to solve
     pub set: String,
-    /// A hub id, a folder or a remote's name
+    /// A hub id, a folder, a model trained here or a remote's name
     #[arg(long, value_name = "M", default_value = DEFAULT_MODEL, value_parser = model)]
     pub model: String,
     /// Solutions for each problem
@@ -37,17 +43,43 @@ pub struct Generate {
     /// Also solve problems that have no gold answer
     #[arg(long)]
     pub without_gold: bool,
+    /// Search step by step under this process reward model, for about the tokens of K plain samples
+    #[arg(long, value_name = "PRM", value_parser = model)]
+    pub guide: Option<String>,
+    /// The steps sampled from each beam that the search keeps
+    #[arg(long, value_name = "W", default_value_t = 4, requires = "guide", value_parser = value_parser!(u32).range(1..=MAX_N))]
+    #[serde(default)]
+    pub width: u32,
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
     pub sampling: Sampling,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    /// Sample completions from each step, and count those that reach the gold answer
+    #[default]
+    Rollouts,
+    /// A step is good if the results so far all occur in one correct solution
+    Rule,
+    /// The same, with entailment between steps, by DeBERTa or a language model
+    Nli,
+    /// A language model names the first wrong step
+    Judge,
+    /// Keep a solution only where the --from labels agree on its first error
+    Consensus,
+    /// Each step takes the first of the --from labels that knows it
+    Merge,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+#[command(mut_arg("temperature", |flag| flag.default_value_ifs([("method", "judge", "0"), ("method", "nli", "0")])))]
 pub struct Annotate {
     /// The set whose solutions to label
     pub set: String,
-    /// A hub id, a folder or a remote's name
+    /// A hub id, a folder, a model trained here or a remote's name
     #[arg(long, value_name = "M", default_value = DEFAULT_MODEL, value_parser = model)]
     pub completer: String,
     /// Rollouts from each step
@@ -63,10 +95,67 @@ pub struct Annotate {
     pub extend: Option<String>,
     #[arg(long, default_value = "full")]
     pub strategy: Strategy,
+    #[arg(long, default_value = "rollouts", conflicts_with = "extend")]
+    #[serde(default)]
+    pub method: Method,
+    /// For nli and judge [default: cross-encoder/nli-deberta-v3-small, and the default completer]
+    #[arg(long, value_name = "M", value_parser = model, conflicts_with_all = ["completer", "n", "strategy"])]
+    pub model: Option<String>,
+    /// For rule and nli: the set to take correct solutions from [default: the set itself]
+    #[arg(long, value_name = "SET")]
+    pub references: Option<String>,
+    /// For consensus and merge: the labels to combine, such as human,mc
+    #[arg(long, value_name = "L", value_delimiter = ',')]
+    #[serde(default)]
+    pub from: Vec<String>,
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
     pub sampling: Sampling,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Score {
+    /// The set whose solutions to score
+    pub set: String,
+    /// A reward model: one trained here, a hub id or a folder
+    #[arg(long, value_name = "RM", value_parser = model)]
+    pub model: String,
+    /// The new scores' name
+    #[arg(long, value_name = "S")]
+    pub name: Name,
+    /// How the model wants a solution written out [default: told from its weights and its name]
+    #[arg(long)]
+    pub layout: Option<Layout>,
+    /// What follows each step, for a token classifier from TRL [default: \n]
+    #[arg(long, value_name = "TEXT")]
+    pub separator: Option<String>,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub options: ModelOptions,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Eval {
+    /// The set whose problems to solve
+    pub set: String,
+    /// A hub id, a folder, a model trained here or a remote's name
+    #[arg(long, value_name = "M", default_value = DEFAULT_MODEL, value_parser = model)]
+    pub model: String,
+    /// The name of the new set that holds its solutions
+    #[arg(long, value_name = "NEWSET")]
+    pub name: Name,
+    #[command(flatten)]
+    pub selection: Selection,
+    /// A solution that has not ended by then is truncated
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
+    pub max_tokens: u32,
+    /// A prompt template to use in place of the model's own, or the one that `stepherd template` prints
+    #[arg(long, value_name = "FILE", value_parser = template)]
+    pub template: Option<Template>,
+    #[command(flatten)]
+    pub options: ModelOptions,
 }
 
 /// Which of a set's problems to work on.
@@ -89,15 +178,15 @@ pub struct Selection {
 #[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
 pub struct Sampling {
     /// 0 is greedy
-    #[arg(long, value_name = "T", default_value_t = 0.7, value_parser = |text: &str| between(text, 0.0, 100.0))]
+    #[arg(long, value_name = "T", default_value_t = 0.7, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
     pub temperature: f32,
     /// Sample only from the likeliest tokens that hold this much probability
-    #[arg(long, value_name = "P", default_value_t = 1.0, value_parser = |text: &str| between(text, 0.001, 1.0))]
+    #[arg(long, value_name = "P", default_value_t = 1.0, value_parser = |text: &str| between(text, 0.001f32, 1.0))]
     pub top_p: f32,
     /// A sample that has not ended by then is truncated
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
     pub max_tokens: u32,
-    /// A prompt template to use in place of the one that `stepherd template` prints
+    /// A prompt template to use in place of the model's own, or the one that `stepherd template` prints
     #[arg(long, value_name = "FILE", value_parser = template)]
     pub template: Option<Template>,
     #[command(flatten)]
@@ -119,32 +208,71 @@ pub struct ModelOptions {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum PrecisionChoice {
-    /// int8 on a CPU where it is faster and the model passes an accuracy check, else bf16
+    /// int8 on a CPU where it is faster and the model passes an accuracy check, else bf16. Scores on a CPU: f32
     Auto,
     Int8,
     Bf16,
     F32,
 }
 
+impl PrecisionChoice {
+    /// On the CPU, `auto` is f32 for scores. It costs no more than bf16, and int8 moves a score by over a hundredth.
+    pub(super) fn for_scores(self, device: DeviceChoice) -> Result<Self> {
+        Ok(if self == Self::Auto && device.open()?.is_cpu() { Self::F32 } else { self })
+    }
+
+    pub(super) fn fixed(self) -> Option<Precision> {
+        [Precision::Int8, Precision::Bf16, Precision::F32].into_iter().find(|&precision| self == precision.into())
+    }
+}
+
+impl From<Precision> for PrecisionChoice {
+    fn from(precision: Precision) -> Self {
+        match precision {
+            Precision::Int8 => Self::Int8,
+            Precision::Bf16 => Self::Bf16,
+            Precision::F32 => Self::F32,
+        }
+    }
+}
+
+impl ModelOptions {
+    /// Those that an earlier run recorded.
+    pub(super) fn like(device: &str, precision: Option<Precision>) -> Self {
+        let device = clap::ValueEnum::from_str(device, false).unwrap_or_default();
+        Self { device, precision: precision.map_or(PrecisionChoice::Auto, Into::into), cache_mb: None }
+    }
+}
+
 impl JobSpec {
     /// What it makes or adds to. The job takes the same name.
     pub fn output(&self) -> (Kind, &str) {
         match self {
-            Self::Generate(spec) => (Kind::Set, &spec.name),
+            Self::Generate(Generate { name, .. }) | Self::Eval(Eval { name, .. }) => (Kind::Set, name),
             Self::Annotate(spec) => (Kind::Labels, spec.labels()),
+            Self::Score(spec) => (Kind::Scores, &spec.name),
+            Self::Train(train) => (Kind::Model, &train.common().name),
         }
     }
 
-    pub fn kind(&self) -> &'static str {
+    pub fn kind(&self) -> String {
         match self {
-            Self::Generate(_) => "generate",
-            Self::Annotate(_) => "annotate",
+            Self::Generate(_) => "generate".to_owned(),
+            Self::Annotate(_) => "annotate".to_owned(),
+            Self::Score(_) => "score".to_owned(),
+            Self::Eval(_) => "eval".to_owned(),
+            Self::Train(train) => format!("train {}", train.method()),
         }
     }
 
     pub fn set(&self) -> &str {
-        let (Self::Generate(Generate { set, .. }) | Self::Annotate(Annotate { set, .. })) = self;
-        set
+        match self {
+            Self::Generate(Generate { set, .. })
+            | Self::Annotate(Annotate { set, .. })
+            | Self::Score(Score { set, .. })
+            | Self::Eval(Eval { set, .. }) => set,
+            Self::Train(train) => &train.common().set,
+        }
     }
 }
 
@@ -170,12 +298,15 @@ pub(super) fn model(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-fn template(path: &str) -> Result<Template> {
+pub(super) fn template(path: &str) -> Result<Template> {
     Template::parse(&std::fs::read_to_string(path)?)
 }
 
-fn between(text: &str, low: f32, high: f32) -> Result<f32> {
+pub(crate) fn between<T>(text: &str, low: T, high: T) -> Result<T>
+where
+    T: FromStr<Err = ParseFloatError> + PartialOrd + std::fmt::Debug,
+{
     let value = text.parse()?;
-    ensure!((low..=high).contains(&value), "it must be from {low} to {high}");
+    ensure!(low <= value && value <= high, "it must be from {low:?} to {high:?}");
     Ok(value)
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use candle_core::{D, DType, Device, Result, Tensor, bail};
 
-use super::{Backend, Batch, Config, PAGE, PageId, cpu};
+use super::ops::{pull, with_slices};
+use super::{Backend, Batch, Config, Forest, PAGE, PageId, cpu};
 use crate::domain::Precision;
 
 /// Tokens that attend together in the portable form. Each chunk gathers only the pages that its tokens see.
@@ -65,25 +66,16 @@ impl<'a> Attention<'a> {
 
     /// Stores `k` and `v`, and attends. All three are [tokens, heads, width], and so is the result.
     pub fn attend(&mut self, layer: usize, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
-        let plan = || match self.plan.get_or_init(|| Plan::new(self.batch, &self.backend.device)) {
-            Ok(plan) => Ok(plan),
-            Err(error) => bail!("{error}"),
-        };
         match &mut self.cache.0 {
-            Storage::Packed(pages) => self.backend.choose(
-                [q, k, v],
-                q.shape(),
-                |qkv| pages.attend(layer, self.batch, qkv),
-                || match plan()? {
-                    Plan { past: Some(_), .. } => bail!("a batch with gradients must hold its sequences whole"),
-                    plan => plan.attend(q, k, v),
-                },
-            ),
+            Storage::Packed(pages) => {
+                let attended = with_slices([q, k, v], |qkv| pages.attend(layer, self.batch, qkv))?;
+                Tensor::from_vec(attended, q.shape(), &Device::Cpu)
+            }
             Storage::Tensors(layers) => {
-                let plan = plan()?;
+                let plan = plan(&self.plan, self.batch, self.backend)?;
                 let all = |slots: &Tensor, new: &Tensor| {
                     let places = plan.slots.broadcast_as(new.shape())?.contiguous()?;
-                    slots.scatter_set(&places, &new.detach().contiguous()?, 0)?;
+                    slots.scatter_set(&places, &new.contiguous()?, 0)?;
                     match &plan.past {
                         Some(past) => Tensor::cat(&[new, &slots.index_select(past, 0)?], 0),
                         None => Ok(new.clone()),
@@ -92,6 +84,28 @@ impl<'a> Attention<'a> {
                 plan.attend(q, &all(&layers[layer][0], k)?, &all(&layers[layer][1], v)?)
             }
         }
+    }
+
+    /// The gradients of [`attend`](Self::attend)'s inputs, from that of its output. `forest` holds this batch.
+    pub fn backward(&self, forest: &Forest, qkv: [&Tensor; 3], gradient: &Tensor) -> Result<[Tensor; 3]> {
+        if !self.backend.fused {
+            let plan = plan(&self.plan, self.batch, self.backend)?;
+            return pull(qkv, gradient, |[q, k, v]| plan.attend(q, k, v));
+        }
+        let [q, k, v] = qkv;
+        let (_, kv_heads, width) = k.dims3()?;
+        let kernel =
+            |[q, k, v, gradient]: [&[f32]; 4]| cpu::attention_backward(forest, [q, k, v], gradient, kv_heads, width);
+        let [to_q, to_k, to_v] = with_slices([q, k, v, gradient], kernel)?;
+        let tensor = |values, like: &Tensor| Tensor::from_vec(values, like.shape(), &Device::Cpu);
+        Ok([tensor(to_q, q)?, tensor(to_k, k)?, tensor(to_v, v)?])
+    }
+}
+
+fn plan<'a>(cell: &'a OnceCell<Result<Plan>>, batch: &Batch, backend: &Backend) -> Result<&'a Plan> {
+    match cell.get_or_init(|| Plan::new(batch, &backend.device)) {
+        Ok(plan) => Ok(plan),
+        Err(error) => bail!("{error}"),
     }
 }
 
@@ -120,7 +134,7 @@ impl Plan {
         };
         let slot = |(page, place): (PageId, usize)| page * PAGE as u32 + place as u32;
         let mut slots: Vec<u32> = (0..batch.len()).map(|token| slot(batch.slot(token))).collect();
-        let mut key_of: HashMap<u32, u32> = slots.iter().copied().zip(0..).collect();
+        let mut key_of: HashMap<u32, u32> = batch.stores().map(|(token, place)| (slot(place), token as u32)).collect();
         let mut chunks = Vec::new();
         for first in (0..batch.len()).step_by(CHUNK) {
             let tokens = first..batch.len().min(first + CHUNK);

@@ -15,6 +15,8 @@ pub struct Batch {
     /// For each token, where its sequence's pages start in `pages`.
     tables: Vec<usize>,
     pages: Vec<PageId>,
+    /// Tokens that are also written to a second page.
+    echoes: Vec<(usize, PageId)>,
 }
 
 impl Batch {
@@ -26,7 +28,13 @@ impl Batch {
         self.pages.extend(&pages[..(position + tokens.len()).div_ceil(PAGE)]);
     }
 
+    /// Writes `token` to `page` too, for a sequence that parts from the token's own within that page.
+    pub(super) fn echo(&mut self, token: usize, page: PageId) {
+        self.echoes.push((token, page));
+    }
+
     pub fn clear(&mut self) {
+        self.echoes.clear();
         self.tokens.clear();
         self.positions.clear();
         self.tables.clear();
@@ -52,6 +60,12 @@ impl Batch {
     /// The pages that a token attends to, its own last.
     pub fn pages(&self, token: usize) -> &[PageId] {
         &self.pages[self.tables[token]..][..=self.positions[token] / PAGE]
+    }
+
+    /// Every write to the cache: a token, and the slot that it goes to.
+    pub fn stores(&self) -> impl Iterator<Item = (usize, (PageId, usize))> {
+        let echoes = self.echoes.iter().map(|&(token, page)| (token, (page, self.positions[token] % PAGE)));
+        (0..self.len()).map(|token| (token, self.slot(token))).chain(echoes)
     }
 
     /// The page that a token is written to, and its place there.

@@ -1,98 +1,120 @@
-//! A model's folder: its configuration and its safetensors files, read one tensor at a time.
+//! A model's folder, with any adapters that were trained on it merged in as its tensors are read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use candle_core::{DType, Device, Tensor};
-use safetensors::tensor::{Metadata, TensorInfo};
-use serde::Deserialize;
+use anyhow::{Context, Result};
+use candle_core::{DType, Tensor};
 
-use super::Config;
+use super::{Adapter, AdapterShape, Backend, Config, Tokenizer, Weights};
 use crate::domain::Digest;
 
-pub const INDEX: &str = "model.safetensors.index.json";
-pub const SINGLE: &str = "model.safetensors";
-
+#[derive(Clone)]
 pub struct Checkpoint {
     pub config: Config,
-    folder: PathBuf,
-    shards: BTreeSet<String>,
-    /// Each tensor's file, where that file's data starts, and the tensor's place in it.
-    tensors: BTreeMap<String, (Arc<File>, u64, TensorInfo)>,
+    pub folder: PathBuf,
+    weights: Weights,
+    /// Oldest first.
+    patches: Vec<Patch>,
 }
 
-/// The files that a sharded model's index lists.
-pub fn shards(index: &Path) -> Result<BTreeSet<String>> {
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, String>,
+/// A stored adapter, with any head that was trained beside it.
+#[derive(Clone)]
+pub struct Patch {
+    shape: AdapterShape,
+    weights: Weights,
+}
+
+impl Patch {
+    pub const FILE: &str = "adapter.safetensors";
+
+    pub fn open(folder: &Path, shape: AdapterShape) -> Result<Self> {
+        Ok(Self { shape, weights: Weights::open(vec![folder.join(Self::FILE)])? })
     }
-    let index: Index = serde_json::from_slice(&fs::read(index)?).with_context(|| format!("cannot read {INDEX}"))?;
-    let shards: BTreeSet<String> = index.weight_map.into_values().collect();
-    ensure!(!shards.iter().any(|name| name.contains('/')), "{INDEX} names a file outside the model's folder");
-    Ok(shards)
+
+    /// Of the model that it makes of a base with this fingerprint.
+    pub fn fingerprint(&self, base: Digest) -> Result<Digest> {
+        Ok(Digest::of([&base.bytes()[..], &self.shape.alpha.to_le_bytes(), &fingerprint(&self.weights.files)?.bytes()]))
+    }
+
+    /// To run beside the base weights, which is exact in any precision and lets them be shared.
+    pub fn adapter(&self, config: &Config, backend: &Backend) -> Result<Adapter> {
+        let adapter = Adapter::new(config, self.shape.clone(), 0, backend)?;
+        adapter.parameters().try_for_each(|parameter| parameter.fill(|name| self.weights.tensor(name)))?;
+        adapter.refreshed()
+    }
+
+    /// What the tensor of this name becomes. An adapted one is in f32, since bf16 would round much of the change away.
+    fn apply(&self, name: &str, base: Option<Tensor>) -> Result<Option<Tensor>> {
+        let [down, up] = AdapterShape::factors(name.trim_end_matches(".weight")).map(|name| self.weights.tensor(&name));
+        Ok(match (base, down?.zip(up?)) {
+            (Some(base), Some((down, up))) => {
+                Some((base.to_dtype(DType::F32)? + (up * f64::from(self.shape.scale()))?.matmul(&down)?)?)
+            }
+            (base, _) => self.weights.tensor(name)?.or(base),
+        })
+    }
 }
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
-        let cannot_read = |name: &str| format!("cannot read {}", folder.join(name).display());
-        let config = fs::read_to_string(folder.join("config.json")).map_err(Into::into);
-        let config = config.and_then(|json| Config::parse(&json)).with_context(|| cannot_read("config.json"))?;
-        let shards = if folder.join(INDEX).exists() { shards(&folder.join(INDEX))? } else { [SINGLE.into()].into() };
-        let mut tensors = BTreeMap::new();
-        for shard in &shards {
-            let (file, start, header) = open_shard(&folder.join(shard)).with_context(|| cannot_read(shard))?;
-            tensors
-                .extend(header.tensors().into_iter().map(|(name, info)| (name, (file.clone(), start, info.clone()))));
-        }
-        Ok(Self { config, folder: folder.to_owned(), shards, tensors })
+        let path = folder.join("config.json");
+        let config = fs::read_to_string(&path).map_err(Into::into).and_then(|json| Config::parse(&json));
+        let config = config.with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { config, folder: folder.to_owned(), weights: Weights::in_folder(folder)?, patches: Vec::new() })
+    }
+
+    pub fn with(mut self, patch: Option<Patch>) -> Self {
+        self.config.layers = patch.as_ref().map_or(self.config.layers, |patch| patch.shape.layers.end);
+        self.patches.extend(patch);
+        self
     }
 
     /// The files that decide what the model samples.
     pub fn files(&self) -> Vec<PathBuf> {
-        let names = ["config.json", "generation_config.json", "tokenizer.json"].into_iter();
-        let paths = names.chain(self.shards.iter().map(String::as_str)).map(|name| self.folder.join(name));
-        paths.filter(|path| path.exists()).collect()
+        let settings = ["config.json", "generation_config.json"].map(|name| self.folder.join(name));
+        let settings = settings.into_iter().chain([Tokenizer::file(&self.folder)]).filter(|path| path.exists());
+        settings.chain(self.all_weights().flat_map(|weights| weights.files.clone())).collect()
     }
 
     /// A hash of every byte of [`files`](Self::files), so a model is the same wherever it is kept.
     pub fn fingerprint(&self) -> Result<Digest> {
-        let mut hasher = blake3::Hasher::new();
-        for path in self.files() {
-            hasher.update_reader(File::open(path)?)?;
-        }
-        Ok(hasher.finalize().into())
+        fingerprint(&self.files())
     }
 
-    /// The tensor as it is stored, on the CPU. `None` if the model has none of that name.
+    /// On the CPU. `None` if the model has none of that name.
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
-        let Some((file, start, info)) = self.tensors.get(name) else { return Ok(None) };
-        let mut bytes = vec![0; info.data_offsets.1 - info.data_offsets.0];
-        file.read_exact_at(&mut bytes, start + info.data_offsets.0 as u64)?;
-        Ok(Some(Tensor::from_raw_buffer(&bytes, DType::try_from(info.dtype)?, &info.shape, &Device::Cpu)?))
+        self.patches.iter().try_fold(self.weights.tensor(name)?, |tensor, patch| patch.apply(name, tensor))
+    }
+
+    /// Of the model's tensors. Dropped layers' and adapters' own are not among them.
+    pub fn names(&self) -> BTreeSet<&str> {
+        let layer = |name: &str| name.strip_prefix("model.layers.")?.split('.').next()?.parse::<usize>().ok();
+        let kept = |name: &&str| !name.contains(".lora_") && layer(name).is_none_or(|layer| layer < self.config.layers);
+        self.all_weights().flat_map(Weights::names).filter(kept).collect()
+    }
+
+    /// Whether it has an output head, and no reward head.
+    pub fn writes(&self) -> bool {
+        let names = self.names();
+        (self.config.tied_head || names.contains(super::loader::OUTPUT_HEAD)) && !names.contains(super::Head::NAMES[0])
     }
 
     /// Whether every weight is a bf16, so that storing it as one loses nothing.
     pub fn is_bf16(&self) -> bool {
-        self.tensors.values().all(|(.., info)| info.dtype == safetensors::Dtype::BF16)
+        self.all_weights().all(Weights::is_bf16)
+    }
+
+    fn all_weights(&self) -> impl Iterator<Item = &Weights> {
+        [&self.weights].into_iter().chain(self.patches.iter().map(|patch| &patch.weights))
     }
 }
 
-/// Reads the header alone. The `safetensors` crate wants the whole file in memory for that.
-fn open_shard(path: &Path) -> Result<(Arc<File>, u64, Metadata)> {
-    const DAMAGED: &str = "it is cut short or is not a safetensors file: download it again";
-    let file = File::open(path)?;
-    let (size, mut length) = (file.metadata()?.len(), [0; 8]);
-    file.read_exact_at(&mut length, 0).context(DAMAGED)?;
-    let length = u64::from_le_bytes(length);
-    ensure!(length <= (size - 8).min(100 << 20), DAMAGED);
-    let mut header = vec![0; length as usize];
-    file.read_exact_at(&mut header, 8)?;
-    let header: Metadata = serde_json::from_slice(&header).context(DAMAGED)?;
-    ensure!(8 + length + header.data_len() as u64 == size, DAMAGED);
-    Ok((Arc::new(file), 8 + length, header))
+pub(super) fn fingerprint(files: &[PathBuf]) -> Result<Digest> {
+    let mut hasher = blake3::Hasher::new();
+    for path in files {
+        hasher.update_reader(File::open(path)?)?;
+    }
+    Ok(hasher.finalize().into())
 }

@@ -3,30 +3,32 @@
 //! The four families differ only in which optional tensors they have (biases, and norms on queries and keys), so the
 //! checkpoint decides and no code here names a family.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use candle_core::{DType, Tensor};
 
 use super::attention::Attention;
 use super::linear::Linear;
-use super::{Adapter, Backend, Batch, Cache, Checkpoint, Config};
-use crate::domain::Precision;
+use super::{Adapter, Backend, Batch, Cache, Config, Parameter};
 
 pub struct Decoder {
     pub config: Config,
     pub backend: Backend,
-    embedding: Tensor,
-    layers: Vec<Layer>,
-    norm: Tensor,
-    head: Linear,
+    /// Every weight, if they are being trained. Otherwise none.
+    pub parameters: Vec<Parameter>,
+    pub(super) embedding: Tensor,
+    pub(super) layers: Vec<Layer>,
+    pub(super) norm: Tensor,
+    /// A reward model may have none.
+    pub(super) head: Option<Linear>,
 }
 
-struct Layer {
-    attention_norm: Tensor,
-    query_norm: Option<Tensor>,
-    key_norm: Option<Tensor>,
-    mlp_norm: Tensor,
+pub(super) struct Layer {
+    pub attention_norm: Tensor,
+    /// On the queries, and on the keys.
+    pub head_norms: [Option<Tensor>; 2],
+    pub mlp_norm: Tensor,
     /// By [`Projection`].
-    projections: [Linear; 4],
+    pub projections: [Linear; 4],
 }
 
 /// A layer's products. Matrices with one input are joined, so that it is read and quantised once.
@@ -54,127 +56,108 @@ impl Projection {
 }
 
 impl Decoder {
-    pub fn load(checkpoint: &Checkpoint, backend: Backend) -> Result<Self> {
-        Self::new(checkpoint.config.clone(), backend, &|name| checkpoint.tensor(name))
-    }
-
-    /// Builds from tensors by their checkpoint names. Those that are variables stay tensors, and get gradients.
-    pub fn new(config: Config, backend: Backend, find: &dyn Fn(&str) -> Result<Option<Tensor>>) -> Result<Self> {
-        let loader = Loader { config: &config, backend: &backend, find };
-        let embedding = loader.required("model.embed_tokens.weight", &[config.vocabulary, config.hidden])?;
-        let mut head = match config.tied_head {
-            true => embedding.clone(),
-            false => loader.required("lm_head.weight", embedding.dims())?,
-        };
-        if backend.precision == Precision::Int8 {
-            // The softmax ignores what all rows have in common, and it would use up most of their range.
-            head = head.to_dtype(DType::F32)?;
-            head = head.broadcast_sub(&head.mean_keepdim(0)?)?;
-        }
-        let head = Linear::new(head, None, &backend)?;
-        let layers = (0..config.layers).map(|layer| loader.layer(layer)).collect::<Result<_>>()?;
-        let norm = loader.place(loader.required("model.norm.weight", &[config.hidden])?)?;
-        Ok(Self { embedding: embedding.to_device(&backend.device)?, layers, norm, head, config, backend })
-    }
-
     /// The last layer's normalised output at every token of the batch, as [tokens, hidden].
     pub fn forward(&self, batch: &Batch, cache: &mut Cache, adapter: Option<&Adapter>) -> Result<Tensor> {
-        let Self { config, backend, .. } = self;
-        let (tokens, epsilon) = (batch.len(), config.norm_epsilon);
-        let (cos, sin) = self.angles(batch)?;
-        let mut attention = Attention::new(backend, batch, cache);
-        let ids = Tensor::new(batch.tokens(), &backend.device)?;
-        let mut x = self.embedding.index_select(&ids, 0)?.to_dtype(backend.dtype())?;
-        for (index, layer) in self.layers.iter().enumerate() {
-            let project = |projection: Projection, x: &Tensor| {
-                let base = layer.projections[projection as usize].forward(x)?;
-                match adapter {
-                    Some(adapter) => backend.add(&base, &adapter.delta(index, projection, x)?),
-                    None => Ok(base),
-                }
-            };
-            let qkv = project(Projection::Qkv, &backend.rms_norm(&x, &layer.attention_norm, epsilon)?)?;
-            let qkv = qkv.reshape((tokens, (), config.head_width))?;
-            let turned = |first, heads, norm: &Option<Tensor>| {
-                let part = qkv.narrow(1, first, heads)?;
-                match norm {
-                    Some(norm) => backend.rope(&backend.rms_norm(&part, norm, epsilon)?, &cos, &sin),
-                    None => backend.rope(&part, &cos, &sin),
-                }
-            };
-            let q = turned(0, config.heads, &layer.query_norm)?;
-            let k = turned(config.heads, config.kv_heads, &layer.key_norm)?;
-            let v = qkv.narrow(1, config.heads + config.kv_heads, config.kv_heads)?;
-            let attended = attention.attend(index, &q, &k, &v)?.reshape((tokens, ()))?;
-            x = backend.add(&x, &project(Projection::Output, &attended)?)?;
-            let gate_up = project(Projection::GateUp, &backend.rms_norm(&x, &layer.mlp_norm, epsilon)?)?;
-            x = backend.add(&x, &project(Projection::Down, &backend.swiglu(&gate_up)?)?)?;
-        }
-        Ok(backend.rms_norm(&x, &self.norm, epsilon)?)
+        let last = Pass::new(self, batch, cache, adapter)?.run(|_, _| ())?;
+        Ok(self.backend.rms_norm(&last, &self.norm, self.config.norm_epsilon)?)
     }
 
     /// [rows, vocabulary] in f32, for any rows of [`forward`](Self::forward)'s output.
     pub fn logits(&self, hidden: &Tensor) -> Result<Tensor> {
-        Ok(self.head.forward(hidden)?.to_dtype(DType::F32)?)
+        Ok(self.output_head()?.forward(&self.backend, hidden)?.to_dtype(DType::F32)?)
     }
 
-    /// Always in f32: a bf16 cannot tell positions apart beyond 256.
-    fn angles(&self, batch: &Batch) -> Result<(Tensor, Tensor)> {
+    pub(super) fn output_head(&self) -> Result<&Linear> {
+        self.head.as_ref().context("the checkpoint has no tensor lm_head.weight, so it cannot write text")
+    }
+}
+
+/// One batch on its way through the layers.
+pub(super) struct Pass<'a> {
+    pub decoder: &'a Decoder,
+    pub adapter: Option<&'a Adapter>,
+    pub batch: &'a Batch,
+    pub attention: Attention<'a>,
+    pub cos: Tensor,
+    pub sin: Tensor,
+}
+
+/// What a layer works out on the way, and its backward pass needs.
+pub(super) struct Activations {
+    pub input: Tensor,
+    /// As projected. These and the next are [tokens, heads, width].
+    pub qkv: [Tensor; 3],
+    /// The queries and keys as attention takes them.
+    pub turned: [Tensor; 2],
+    pub attended: Tensor,
+    /// The input, with attention's output added.
+    pub middle: Tensor,
+    pub gate_up: Tensor,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(
+        decoder: &'a Decoder,
+        batch: &'a Batch,
+        cache: &'a mut Cache,
+        adapter: Option<&'a Adapter>,
+    ) -> Result<Self> {
+        // Always in f32: a bf16 cannot tell positions apart beyond 256.
         let positions = (0..batch.len()).map(|token| batch.position(token) as f32);
-        let angles = positions.flat_map(|position| self.config.frequencies.iter().map(move |rate| position * rate));
+        let angles = positions.flat_map(|position| decoder.config.frequencies.iter().map(move |rate| position * rate));
         let (sin, cos): (Vec<f32>, Vec<f32>) = angles.map(f32::sin_cos).unzip();
-        let tensor = |values| Tensor::from_vec(values, (batch.len(), 1, ()), &self.backend.device);
-        Ok((tensor(cos)?, tensor(sin)?))
-    }
-}
-
-struct Loader<'a> {
-    config: &'a Config,
-    backend: &'a Backend,
-    find: &'a dyn Fn(&str) -> Result<Option<Tensor>>,
-}
-
-impl Loader<'_> {
-    fn layer(&self, layer: usize) -> Result<Layer> {
-        let prefix = format!("model.layers.{layer}");
-        let norm = |name| self.place(self.required(&format!("{prefix}.{name}.weight"), &[self.config.hidden])?);
-        let head_norm = |name| {
-            let weight = self.optional(&format!("{prefix}.self_attn.{name}.weight"), &[self.config.head_width])?;
-            weight.map(|weight| self.place(weight)).transpose()
-        };
-        let [qkv, output, gate_up, down] = Projection::ALL.map(|projection| self.linear(&prefix, projection));
-        Ok(Layer {
-            attention_norm: norm("input_layernorm")?,
-            query_norm: head_norm("q_norm")?,
-            key_norm: head_norm("k_norm")?,
-            mlp_norm: norm("post_attention_layernorm")?,
-            projections: [qkv?, output?, gate_up?, down?],
-        })
+        let tensor = |values| Tensor::from_vec(values, (batch.len(), 1, ()), &decoder.backend.device);
+        let attention = Attention::new(&decoder.backend, batch, cache);
+        Ok(Self { decoder, adapter, batch, attention, cos: tensor(cos)?, sin: tensor(sin)? })
     }
 
-    fn linear(&self, prefix: &str, projection: Projection) -> Result<Linear> {
-        let (inputs, parts) = projection.shape(self.config);
-        let (mut weights, mut biases) = (Vec::new(), Vec::new());
-        for (name, outputs) in parts {
-            weights.push(self.required(&format!("{prefix}.{name}.weight"), &[outputs, inputs])?);
-            biases.extend(self.optional(&format!("{prefix}.{name}.bias"), &[outputs])?);
+    pub fn depth(&self) -> usize {
+        self.adapter.map_or(self.decoder.layers.len(), |adapter| adapter.shape.layers.end)
+    }
+
+    /// Gives the last layer's output, and each layer's activations to `keep`.
+    pub fn run(&mut self, mut keep: impl FnMut(usize, Activations)) -> Result<Tensor> {
+        let Decoder { backend, embedding, .. } = self.decoder;
+        let ids = Tensor::new(self.batch.tokens(), &backend.device)?;
+        let mut x = embedding.index_select(&ids, 0)?.to_dtype(backend.dtype())?;
+        for index in 0..self.depth() {
+            let layer = self.activate(index, x)?;
+            x = backend
+                .add(&layer.middle, &self.project(index, Projection::Down, &backend.swiglu(&layer.gate_up)?)?)?;
+            keep(index, layer);
         }
-        let bias = (!biases.is_empty()).then(|| self.place(Tensor::cat(&biases, 0)?)).transpose()?;
-        Ok(Linear::new(Tensor::cat(&weights, 0)?, bias, self.backend)?)
+        Ok(x)
     }
 
-    fn required(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        self.optional(name, shape)?.with_context(|| format!("the checkpoint has no tensor {name}"))
+    /// All of a layer but its last product.
+    pub fn activate(&mut self, index: usize, input: Tensor) -> Result<Activations> {
+        let Decoder { config, backend, layers, .. } = self.decoder;
+        let (layer, tokens, epsilon) = (&layers[index], self.batch.len(), config.norm_epsilon);
+        let joined =
+            self.project(index, Projection::Qkv, &backend.rms_norm(&input, &layer.attention_norm, epsilon)?)?;
+        let joined = joined.reshape((tokens, (), config.head_width))?;
+        let (heads, kv_heads) = (config.heads, config.kv_heads);
+        let qkv = [
+            joined.narrow(1, 0, heads)?,
+            joined.narrow(1, heads, kv_heads)?,
+            joined.narrow(1, heads + kv_heads, kv_heads)?,
+        ];
+        let turn = |part: usize| match &layer.head_norms[part] {
+            Some(norm) => backend.rope(&backend.rms_norm(&qkv[part], norm, epsilon)?, &self.cos, &self.sin),
+            None => backend.rope(&qkv[part], &self.cos, &self.sin),
+        };
+        let turned = [turn(0)?, turn(1)?];
+        let attended = self.attention.attend(index, &turned[0], &turned[1], &qkv[2])?.reshape((tokens, ()))?;
+        let middle = backend.add(&input, &self.project(index, Projection::Output, &attended)?)?;
+        let gate_up = self.project(index, Projection::GateUp, &backend.rms_norm(&middle, &layer.mlp_norm, epsilon)?)?;
+        Ok(Activations { input, qkv, turned, attended, middle, gate_up })
     }
 
-    fn optional(&self, name: &str, shape: &[usize]) -> Result<Option<Tensor>> {
-        let tensor = (self.find)(name)?;
-        let found = tensor.as_ref().map_or(shape, Tensor::dims);
-        ensure!(found == shape, "{name} has the shape {found:?}, and config.json implies {shape:?}");
-        Ok(tensor)
-    }
-
-    fn place(&self, tensor: Tensor) -> Result<Tensor> {
-        Ok(tensor.to_dtype(self.backend.dtype())?.to_device(&self.backend.device)?)
+    fn project(&self, layer: usize, projection: Projection, x: &Tensor) -> Result<Tensor> {
+        let base = self.decoder.layers[layer].projections[projection as usize].forward(&self.decoder.backend, x)?;
+        match self.adapter {
+            Some(adapter) => adapter.add(layer, projection, x, base),
+            None => Ok(base),
+        }
     }
 }

@@ -8,7 +8,8 @@ use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFClientSync, HFError, HFRepositorySync, RepoType};
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::{INDEX, SINGLE, shards};
+use super::Tokenizer;
+use super::weights::{FILES, index_of, shards};
 
 /// Something to fetch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,8 +63,9 @@ impl<T: RepoType> Repository<'_, T> {
         let folder = self.file("config.json")?.parent().context("a cached file has no folder")?.to_owned();
         // The folder is named after its commit. The other files must come from the same one.
         self.revision = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        if weights {
-            super::Config::parse(&std::fs::read_to_string(folder.join("config.json"))?)?;
+        let config = std::fs::read_to_string(folder.join("config.json"))?;
+        if weights && !super::Entailment::describes(&config) {
+            super::Config::parse(&config)?;
         }
         // Another tool may have cached part of the model, and without these a chat model would pass for a base one.
         self.optional("generation_config.json", self.offline)?;
@@ -71,14 +73,26 @@ impl<T: RepoType> Repository<'_, T> {
             self.optional("tokenizer_config.json", self.offline)?.map(std::fs::read_to_string).transpose()?;
         let has_template = settings.is_some_and(|settings| settings.contains("\"chat_template\""));
         self.optional("chat_template.jinja", self.offline || has_template)?;
-        self.file("tokenizer.json")?;
+        self.optional("stepherd.json", true)?;
+        if self.optional(Tokenizer::FILES[0], true)?.is_none() {
+            self.file(Tokenizer::FILES[1]).or_else(|_| self.file(Tokenizer::FILES[0]))?;
+        }
         if weights {
-            let index = self.optional(INDEX, true)?;
-            for shard in index.map_or_else(|| Ok([SINGLE.to_owned()].into()), |index| shards(&index))? {
-                self.file(&shard)?;
-            }
+            self.weights()?;
         }
         Ok(folder)
+    }
+
+    fn weights(&self) -> Result<()> {
+        for file in FILES {
+            if let Some(index) = self.optional(&index_of(file), true)? {
+                return shards(&index)?.iter().try_for_each(|shard| Ok(self.file(shard).map(drop)?));
+            } else if self.optional(file, true)?.is_some() {
+                return Ok(());
+            }
+        }
+        // Asked for again, to fail with the reason that it is missing.
+        Ok(self.file(FILES[0]).map(drop)?)
     }
 
     /// With `trust_cache`, a file that is not cached is taken not to exist, even if the hub never said so.

@@ -1,11 +1,11 @@
 //! A linear layer, packed for the CPU kernels or kept as a tensor.
 
-use std::sync::Arc;
+use std::sync::OnceLock;
 
-use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor};
+use candle_core::{DType, Device, Result, Tensor};
 
-use super::ops::{values, with_slices};
-use super::{Backend, cpu};
+use super::ops::{add_to, with_slices};
+use super::{Backend, Gradients, cpu};
 use crate::domain::Precision;
 
 pub struct Linear {
@@ -16,15 +16,15 @@ pub struct Linear {
 enum Weight {
     /// On a GPU, or being trained.
     Dense(Tensor),
-    Packed(Packed),
+    /// The transpose is packed when a gradient first comes back.
+    Packed(cpu::Matrix, OnceLock<cpu::Matrix>),
 }
 
 impl Linear {
-    /// `weight` is [outputs, inputs], on the CPU.
+    /// Frozen. `weight` is [outputs, inputs], on the CPU.
     pub fn new(weight: Tensor, bias: Option<Tensor>, backend: &Backend) -> Result<Self> {
-        if !backend.fused || weight.track_op() {
-            let weight = weight.to_dtype(backend.dtype())?.to_device(&backend.device)?;
-            return Ok(Self { weight: Weight::Dense(weight), bias });
+        if !backend.fused {
+            return Ok(Self::dense(weight.to_dtype(backend.dtype())?.to_device(&backend.device)?, bias));
         }
         // The kernel widens as it reads, so bf16 weights give the f32 result in half the memory.
         let storage = match (backend.precision, weight.dtype()) {
@@ -34,38 +34,41 @@ impl Linear {
         let inputs = weight.dim(1)?;
         let matrix =
             with_slices([&weight.to_dtype(DType::F32)?], |[weight]| cpu::Matrix::pack(weight, inputs, storage));
-        Ok(Self { weight: Weight::Packed(Packed(Arc::new(matrix?))), bias })
+        Ok(Self { weight: Weight::Packed(matrix?, OnceLock::new()), bias })
+    }
+
+    /// It sees any later change to these tensors.
+    pub fn dense(weight: Tensor, bias: Option<Tensor>) -> Self {
+        Self { weight: Weight::Dense(weight), bias }
     }
 
     /// `x` is [tokens, inputs].
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let x = x.contiguous()?;
+    pub fn forward(&self, backend: &Backend, x: &Tensor) -> Result<Tensor> {
         let product = match &self.weight {
-            Weight::Dense(weight) => x.matmul(&weight.t()?)?,
-            Weight::Packed(packed) => x.apply_op1(packed.clone())?,
+            Weight::Dense(weight) => backend.product(x, &weight.t()?)?,
+            Weight::Packed(matrix, _) => apply(matrix, x)?,
         };
         match &self.bias {
             Some(bias) => product.broadcast_add(bias),
             None => Ok(product),
         }
     }
+
+    /// Adds to the gradients of whatever is being trained, and gives that of `x`.
+    pub fn backward(&self, backend: &Backend, x: &Tensor, gradient: &Tensor, sums: &Gradients) -> Result<Tensor> {
+        if let Some(sum) = self.bias.as_ref().and_then(|bias| sums.of(bias)) {
+            add_to(sum, &gradient.sum(0)?)?;
+        }
+        match &self.weight {
+            Weight::Dense(weight) => {
+                sums.of(weight).map_or(Ok(()), |sum| backend.add_product(sum, &gradient.t()?, x, 1.0))?;
+                backend.product(gradient, weight)
+            }
+            Weight::Packed(matrix, transposed) => apply(transposed.get_or_init(|| matrix.transposed()), gradient),
+        }
+    }
 }
 
-/// Holding the weight inside the operation keeps candle from computing a gradient for it.
-#[derive(Clone)]
-struct Packed(Arc<cpu::Matrix>);
-
-impl CustomOp1 for Packed {
-    fn name(&self) -> &'static str {
-        "packed-linear"
-    }
-
-    fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        Ok((CpuStorage::F32(self.0.apply(values(storage, layout)?)), (layout.dim(0)?, self.0.outputs()).into()))
-    }
-
-    fn bwd(&self, x: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
-        let weight = Tensor::from_vec(self.0.unpack(), (self.0.outputs(), x.dim(1)?), &Device::Cpu)?;
-        gradient.contiguous()?.matmul(&weight).map(Some)
-    }
+fn apply(matrix: &cpu::Matrix, x: &Tensor) -> Result<Tensor> {
+    Tensor::from_vec(with_slices([x], |[x]| matrix.apply(x))?, (x.dim(0)?, matrix.outputs()), &Device::Cpu)
 }

@@ -1,28 +1,51 @@
-//! One decoder for Llama, Mistral, Qwen2 and Qwen3, with its files, tokenizer and prompts.
+//! One decoder for Llama, Mistral, Qwen2 and Qwen3, with its gradients, heads, files, tokenizer and prompts.
 
 mod attention;
 mod backend;
+mod backward;
 mod batch;
+mod card;
+mod chat;
 mod checkpoint;
 mod config;
 pub mod cpu;
 mod decoder;
+mod entailment;
+mod folder;
+mod forest;
+mod head;
 pub mod hub;
+mod layout;
 mod linear;
+mod loader;
 mod lora;
+mod network;
 mod ops;
+mod parameter;
+mod scorer;
+mod sentencepiece;
 mod template;
 mod tokenizer;
+mod weights;
 
 pub use attention::Cache;
 pub use backend::{Backend, DeviceChoice};
 pub use batch::{Batch, PAGE, PageId};
-pub use checkpoint::Checkpoint;
+pub use card::{Card, Lora};
+pub use checkpoint::{Checkpoint, Patch};
 pub use config::Config;
 pub use decoder::Decoder;
-pub use lora::Adapter;
-pub use ops::with_slices;
+pub use entailment::Entailment;
+pub use forest::{Forest, Sequence};
+pub use head::Head;
+pub use layout::{Encoder, Layout};
+pub use lora::{Adapter, AdapterShape};
+pub use network::Network;
+pub use ops::{with_mut, with_slices};
+pub use parameter::{Gradients, Parameter};
+pub use scorer::Scorer;
 pub use template::Template;
 pub use tokenizer::Tokenizer;
+pub use weights::Weights;
 
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";

@@ -1,9 +1,13 @@
-//! The light operations of a layer. Each has a portable candle form, and a fused one that is tested against it.
+//! The operations of a layer, and their gradients. Each has a portable candle form, and a fused one that is tested against it.
 //!
 //! The portable forms are written out because candle's own `rms_norm`, `rope` and `softmax_last_dim` drop gradients
 //! with no error.
 
-use candle_core::{CpuStorage, CustomOp1, D, DType, Device, Layout, Result, Shape, Storage, Tensor, bail};
+use std::cell::Cell;
+
+use candle_core::{
+    Context, CpuStorage, D, DType, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, Var, bail,
+};
 
 use super::{Backend, cpu};
 
@@ -56,25 +60,100 @@ impl Backend {
         self.choose([a, b], a.shape(), |[a, b]| cpu::add(a, b, width), || a + b)
     }
 
-    /// Takes the value from `kernel` where there is one, and any gradient from `portable`.
-    ///
-    /// So training sees the very numbers that sampling does, and a kernel needs no backward pass to be usable.
-    pub(super) fn choose<const N: usize>(
+    /// Of each row times `sharpness`, in f32.
+    pub(super) fn softmax(&self, x: &Tensor, sharpness: f32) -> Result<Tensor> {
+        let width = x.dim(1)?;
+        self.choose(
+            [x],
+            x.shape(),
+            |[x]| cpu::softmax(x, width, sharpness),
+            || {
+                let weights = (x.broadcast_sub(&x.max_keepdim(1)?)? * f64::from(sharpness))?.exp()?;
+                weights.broadcast_div(&weights.sum_keepdim(1)?)
+            },
+        )
+    }
+
+    /// The gradient of [`rms_norm`](Self::rms_norm)'s input, from that of its output.
+    pub(super) fn rms_norm_backward(
+        &self,
+        x: &Tensor,
+        weight: &Tensor,
+        epsilon: f32,
+        gradient: &Tensor,
+    ) -> Result<Tensor> {
+        self.choose(
+            [x, weight, gradient],
+            x.shape(),
+            |[x, weight, gradient]| cpu::rms_norm_backward(x, weight, gradient, epsilon),
+            || pull([x], gradient, |[x]| self.rms_norm(x, weight, epsilon)).map(|[to_x]| to_x),
+        )
+    }
+
+    pub(super) fn swiglu_backward(&self, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+        let width = gradient.dim(1)?;
+        self.choose(
+            [x, gradient],
+            x.shape(),
+            |[x, gradient]| cpu::swiglu_backward(x, gradient, width),
+            || pull([x], gradient, |[x]| self.swiglu(x)).map(|[to_x]| to_x),
+        )
+    }
+
+    /// `a · b`, in the type of `b`. Either may be a transposed or narrowed view.
+    pub(super) fn product(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        if self.fused {
+            return Tensor::from_vec(with_views([a, b], cpu::product)?, (a.dim(0)?, b.dim(1)?), &Device::Cpu);
+        }
+        // A GPU takes a transposed operand as it is, and refuses other strides.
+        let plain = |x: &Tensor| if x.t()?.is_contiguous() { Ok(x.clone()) } else { x.contiguous() };
+        plain(&a.to_dtype(b.dtype())?)?.matmul(&plain(b)?)
+    }
+
+    /// `sum += scale × a · b`, in place.
+    pub(super) fn add_product(&self, sum: &Tensor, a: &Tensor, b: &Tensor, scale: f32) -> Result<()> {
+        match self.fused {
+            true => with_mut(sum, |sum| with_views([a, b], |a, b| cpu::add_product(sum, a, b, scale))),
+            false => add_to(sum, &(self.product(a, b)? * f64::from(scale))?),
+        }
+    }
+
+    fn choose<const N: usize>(
         &self,
         inputs: [&Tensor; N],
         shape: &Shape,
         kernel: impl FnOnce([&[f32]; N]) -> Vec<f32>,
         portable: impl FnOnce() -> Result<Tensor>,
     ) -> Result<Tensor> {
-        if !self.fused {
-            return portable();
-        }
-        let value = with_slices(inputs, kernel)?;
-        match inputs.iter().any(|input| input.track_op()) {
-            true => portable()?.contiguous()?.apply_op1(Substitute(value)),
-            false => Tensor::from_vec(value, shape, &Device::Cpu),
-        }
+        if self.fused { Tensor::from_vec(with_slices(inputs, kernel)?, shape, &Device::Cpu) } else { portable() }
     }
+}
+
+/// The gradients of a portable operation's inputs, from that of its output, by candle's own differentiation.
+pub(super) fn pull<const N: usize>(
+    inputs: [&Tensor; N],
+    gradient: &Tensor,
+    forward: impl FnOnce([&Tensor; N]) -> Result<Tensor>,
+) -> Result<[Tensor; N]> {
+    let variables = inputs.iter().map(|input| Var::from_tensor(input)).collect::<Result<Vec<_>>>()?;
+    let variables: [&Tensor; N] = std::array::from_fn(|index| variables[index].as_tensor());
+    let gradients = (forward(variables)? * gradient)?.backward()?;
+    let mut results = variables.map(Tensor::clone);
+    for result in &mut results {
+        *result = gradients.get(result).context("an operation dropped its gradient")?.detach();
+    }
+    Ok(results)
+}
+
+/// `sum += term`, in place.
+pub(super) fn add_to(sum: &Tensor, term: &Tensor) -> Result<()> {
+    sum.slice_set(&(sum + term.to_dtype(sum.dtype())?)?, 0, 0)
+}
+
+/// Adds each row of `rows` to the row of `sum` that `places` gives, in place.
+pub(super) fn add_rows(sum: &Tensor, places: &[u32], rows: &Tensor) -> Result<()> {
+    let places = Tensor::from_slice(places, (places.len(), 1), sum.device())?.broadcast_as(rows.shape())?;
+    sum.scatter_add_set(&places.contiguous()?, &rows.to_dtype(sum.dtype())?.contiguous()?, 0)
 }
 
 /// Lends the values of f32 CPU tensors, with no copy of those that are contiguous.
@@ -83,30 +162,41 @@ pub fn with_slices<const N: usize, T>(tensors: [&Tensor; N], body: impl FnOnce([
     let guards: Vec<_> = tensors.iter().map(Tensor::storage_and_layout).collect();
     let mut slices = [&[][..]; N];
     for (slice, (storage, layout)) in slices.iter_mut().zip(&guards) {
-        let Storage::Cpu(storage) = &**storage else { bail!("a CPU kernel was given a tensor on a GPU") };
-        *slice = values(storage, layout)?;
+        *slice = &values(storage, layout)?[..layout.shape().elem_count()];
     }
     Ok(body(slices))
 }
 
-/// The values of a contiguous tensor.
-pub(super) fn values<'a>(storage: &'a CpuStorage, layout: &Layout) -> Result<&'a [f32]> {
-    Ok(&storage.as_slice()?[layout.start_offset()..][..layout.shape().elem_count()])
+fn with_views<T>([a, b]: [&Tensor; 2], body: impl FnOnce(cpu::View, cpu::View) -> T) -> Result<T> {
+    fn view<'a>(storage: &'a Storage, layout: &Layout) -> Result<cpu::View<'a>> {
+        let strides = [layout.stride()[0], layout.stride()[1]];
+        Ok(cpu::View::new(values(storage, layout)?, layout.shape().dims2()?.into(), strides))
+    }
+    let (a, b) = (a.storage_and_layout(), b.storage_and_layout());
+    Ok(body(view(&a.0, a.1)?, view(&b.0, b.1)?))
 }
 
-/// Gives these values in place of its input's, and passes gradients through.
-struct Substitute(Vec<f32>);
+/// From a tensor's first value on.
+fn values<'a>(storage: &'a Storage, layout: &Layout) -> Result<&'a [f32]> {
+    let Storage::Cpu(storage) = storage else { bail!("a CPU kernel was given a tensor on a GPU") };
+    Ok(&storage.as_slice()?[layout.start_offset()..])
+}
 
-impl CustomOp1 for Substitute {
-    fn name(&self) -> &'static str {
-        "substitute"
-    }
+/// Lends the values of a contiguous f32 CPU tensor, to be changed.
+pub fn with_mut(tensor: &Tensor, body: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+    struct Change<F>(Cell<Option<F>>);
 
-    fn cpu_fwd(&self, _: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        Ok((CpuStorage::F32(self.0.clone()), layout.shape().clone()))
-    }
+    impl<F: FnOnce(&mut [f32]) -> Result<()>> InplaceOp1 for Change<F> {
+        fn name(&self) -> &'static str {
+            "change"
+        }
 
-    fn bwd(&self, _: &Tensor, _: &Tensor, gradient: &Tensor) -> Result<Option<Tensor>> {
-        Ok(Some(gradient.clone()))
+        fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &Layout) -> Result<()> {
+            match (storage, layout.contiguous_offsets(), self.0.take()) {
+                (CpuStorage::F32(values), Some((start, end)), Some(body)) => body(&mut values[start..end]),
+                _ => bail!("only a contiguous f32 tensor can be changed in place"),
+            }
+        }
     }
+    tensor.inplace_op1(&Change(Cell::new(Some(body))))
 }

@@ -1,19 +1,13 @@
 //! Prompt templates, and how one becomes the text around a problem for a given model.
 
-use anyhow::{Context, Result, ensure};
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{Environment, Error, ErrorKind, Value};
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::Tokenizer;
+use super::chat::{self, HOLE};
 use crate::domain::Frame;
 
 const PROBLEM: &str = "{problem}";
-
-/// Stands in for the problem while a chat template is rendered, so that the problem never passes through Jinja.
-const HOLE: &str = "\u{f8ff}problem\u{f8ff}";
 
 /// What `assets/template.toml` holds, and documents.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -55,18 +49,22 @@ impl Template {
         Ok(template)
     }
 
+    /// The default without its examples, which a model that is being trained has no need of.
+    pub fn bare() -> Result<Self> {
+        Ok(Self { examples: Vec::new(), ..Self::parse(Self::DEFAULT)? })
+    }
+
     /// The examples, then the problem's place, then the start of a reply that is left open.
     pub fn frame(&self, tokenizer: &Tokenizer) -> Result<Frame> {
-        let text = match (self.chat, &tokenizer.chat_template) {
+        let around = match (self.chat, &tokenizer.chat_template) {
             (Some(true), None) => anyhow::bail!("the template sets `chat = true`, and the model has no chat template"),
-            (Some(true) | None, Some(chat)) => {
-                self.chat(chat, tokenizer).context("the model's chat template failed")?
+            (Some(true) | None, Some(_)) => chat::around_holes(tokenizer, &self.turns(), true)?,
+            (Some(false), _) | (None, None) => {
+                self.plain(tokenizer.opening()?).split(HOLE).map(str::to_owned).collect()
             }
-            (Some(false), _) | (None, None) => self.plain(tokenizer.opening()?),
         };
-        let (before, after) = text.split_once(HOLE).context("the model's chat template drops the user's turn")?;
         let (answer_cue, stops) = (self.answer_cue.clone(), self.stops.clone());
-        Ok(Frame { before: before.to_owned(), after: after.to_owned(), answer_cue, stops })
+        Ok(Frame { before: around[0].clone(), after: around[1].clone(), answer_cue, stops })
     }
 
     fn plain(&self, opening: &str) -> String {
@@ -76,38 +74,10 @@ impl Template {
         opening.to_owned() + &parts.join("\n\n")
     }
 
-    fn chat(&self, source: &str, tokenizer: &Tokenizer) -> Result<String> {
-        let turn = |role, content: &str| json!({ "role": role, "content": content });
-        let ask = |problem: &str| turn("user", &self.user.replace(PROBLEM, problem.trim()));
-        let mut messages = Vec::from_iter(self.system.iter().map(|system| turn("system", system)));
-        for example in &self.examples {
-            messages.extend([ask(&example.problem), turn("assistant", example.solution.trim())]);
-        }
-        messages.push(ask(HOLE));
-        let variables = json!({
-            "messages": messages,
-            "add_generation_prompt": true,
-            // Steps are continued as written, so they must not land inside a reasoning block.
-            "enable_thinking": false,
-            "bos_token": tokenizer.bos_token,
-            "eos_token": tokenizer.eos_token,
-        });
-        Ok(jinja()?.render_str(source, Serde(variables))?)
+    fn turns(&self) -> Vec<(&'static str, String)> {
+        let ask = |problem: &str| ("user", self.user.replace(PROBLEM, problem.trim()));
+        let system = self.system.iter().map(|system| ("system", system.clone()));
+        let solved = |example: &Example| [ask(&example.problem), ("assistant", example.solution.trim().to_owned())];
+        system.chain(self.examples.iter().flat_map(solved)).chain([ask(HOLE)]).collect()
     }
-}
-
-/// Jinja as `transformers` sets it up.
-fn jinja() -> Result<Environment<'static>> {
-    let mut jinja = Environment::new();
-    jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    jinja.add_function("raise_exception", |message: String| -> Result<Value, Error> {
-        Err(Error::new(ErrorKind::InvalidOperation, message))
-    });
-    // With today's date in the prompt, a seed would give other rollouts tomorrow.
-    jinja.add_function("strftime_now", |format: String| {
-        jiff::fmt::strtime::format(&format, jiff::civil::datetime(2024, 7, 26, 0, 0, 0, 0))
-            .map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
-    });
-    Ok(jinja)
 }

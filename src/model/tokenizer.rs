@@ -1,11 +1,12 @@
 //! A model's tokenizer, its chat template, and the tokens that end its turn.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result};
 use serde_json::Value;
 
+use super::Sequence;
 use crate::domain::Frame;
 
 pub struct Tokenizer {
@@ -19,16 +20,42 @@ pub struct Tokenizer {
     end_tokens: Vec<u32>,
 }
 
+/// Part of a text. Special tokens count as such only in a fixed part.
+#[derive(Clone, Copy)]
+pub enum Piece<'a> {
+    Fixed(&'a str),
+    User(&'a str),
+}
+
 impl Tokenizer {
-    pub fn open(folder: &Path) -> Result<Self> {
-        let path = folder.join("tokenizer.json");
-        let tokenizer = tokenizers::Tokenizer::from_file(&path).map_err(Error::from_boxed);
+    /// What its file may be called, best first.
+    pub const FILES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
+
+    pub fn file(folder: &Path) -> PathBuf {
+        Self::FILES
+            .iter()
+            .map(|name| folder.join(name))
+            .find(|path| path.exists())
+            .unwrap_or(folder.join(Self::FILES[0]))
+    }
+
+    /// With none of the padding or truncation that its file may ask for.
+    pub(super) fn read(folder: &Path) -> Result<tokenizers::Tokenizer> {
+        let path = Self::file(folder);
+        let tokenizer = match path.ends_with(Self::FILES[0]) {
+            true => tokenizers::Tokenizer::from_file(&path).map_err(Error::from_boxed),
+            false => super::sentencepiece::read(&path),
+        };
         let mut tokenizer = tokenizer.with_context(|| format!("cannot read {}", path.display()))?;
         tokenizer.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
+        Ok(tokenizer)
+    }
+
+    pub fn open(folder: &Path) -> Result<Self> {
+        let (tokenizer, settings) = (Self::read(folder)?, optional_json(folder, "tokenizer_config.json")?);
         let mut literal = tokenizer.clone();
         literal.set_encode_special_tokens(true);
 
-        let settings = optional_json(folder, "tokenizer_config.json")?;
         // A special token is its text, or an object that holds it.
         let special = |name: &str| settings[name].as_str().or(settings[name]["content"].as_str()).unwrap_or_default();
         let mut end_tokens = Vec::from_iter(tokenizer.token_to_id(special("eos_token")));
@@ -52,14 +79,36 @@ impl Tokenizer {
 
     /// The tokens of a whole prompt. Only the frame can hold special tokens: in `problem` and `prefix` they are text.
     pub fn prompt(&self, frame: &Frame, problem: &str, prefix: &str) -> Result<Vec<u32>> {
-        let text = frame.prompt(problem, prefix);
-        let steps = text.len() - prefix.len();
-        let users = [frame.before.len()..steps - frame.after.len(), steps..text.len()];
+        Ok(self.framed(frame, problem, prefix)?.0)
+    }
+
+    /// A prompt, a reply and the end of the turn, to be read wherever the next token is the reply's.
+    pub fn reply(&self, frame: &Frame, problem: &str, reply: &str) -> Result<Sequence> {
+        let (mut tokens, ends) = self.framed(frame, problem, reply)?;
+        tokens.push(*self.end_tokens.first().context("the model has no token that ends its turn")?);
+        Ok(Sequence { reads: (ends[2].saturating_sub(1)..tokens.len() - 1).collect(), tokens })
+    }
+
+    fn framed(&self, frame: &Frame, problem: &str, steps: &str) -> Result<(Vec<u32>, Vec<usize>)> {
+        use Piece::{Fixed, User};
+        self.pieces(&[Fixed(&frame.before), User(problem.trim()), Fixed(&frame.after), User(steps)])
+    }
+
+    /// The tokens of the pieces as one text, and for each piece how many tokens start before its end.
+    pub(super) fn pieces(&self, pieces: &[Piece]) -> Result<(Vec<u32>, Vec<usize>)> {
+        let (mut text, mut users, mut limits) = (String::new(), Vec::new(), Vec::new());
+        for piece in pieces {
+            let (Piece::Fixed(part) | Piece::User(part)) = piece;
+            users.extend(matches!(piece, Piece::User(_)).then_some(text.len()..text.len() + part.len()));
+            text += part;
+            limits.push(text.len());
+        }
         // In one piece, since tokens merge across the joins.
         let encoding = self.tokenizer.encode(&*text, false).map_err(Error::from_boxed)?;
         let added = self.tokenizer.get_added_vocabulary();
-        let mut tokens = Vec::with_capacity(encoding.len());
+        let (mut tokens, mut ends) = (Vec::with_capacity(encoding.len()), Vec::new());
         for (&id, &(start, end)) in encoding.get_ids().iter().zip(encoding.get_offsets()) {
+            ends.resize(limits.partition_point(|&limit| limit <= start), tokens.len());
             let special = added.get_added_tokens_decoder().get(&id).is_some_and(|token| token.special);
             if special && users.iter().any(|user| start < user.end && user.start < end) {
                 tokens.extend(self.literal.encode(&text[start..end], false).map_err(Error::from_boxed)?.get_ids());
@@ -67,7 +116,8 @@ impl Tokenizer {
                 tokens.push(id);
             }
         }
-        Ok(tokens)
+        ends.resize(pieces.len(), tokens.len());
+        Ok((tokens, ends))
     }
 
     /// The tokens of `text` as written, special tokens included.

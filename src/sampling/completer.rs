@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Completion, Ending, Engine, Request, Sample};
 use crate::answer::{self, Reading};
-use crate::domain::{Decoding, ProblemId, Rollout, Sampler, Stop};
+use crate::domain::{Decoding, Frame, ProblemId, Rollout, Sampler, Stop};
 use crate::model::Tokenizer;
 
 /// How the reply to the answer cue is read.
@@ -18,6 +18,8 @@ const CUE: Decoding = Decoding { temperature: 0.0, top_p: 1.0, max_tokens: 24 };
 pub enum Kind {
     Solution,
     Rollout,
+    /// One more step of a solution that may have this many more tokens.
+    Step(u32),
 }
 
 /// `T` tags a request, and comes back with each of its rollouts.
@@ -25,7 +27,7 @@ pub struct Completer<T> {
     engine: Box<dyn Engine>,
     tokenizer: Arc<Tokenizer>,
     sampler: Sampler,
-    ending: Ending,
+    frame: Arc<Frame>,
     pending: HashMap<u64, Pending<T>>,
     tickets: u64,
 }
@@ -34,6 +36,8 @@ struct Pending<T> {
     tag: T,
     index: u32,
     seed: u32,
+    /// It need not reach an answer.
+    is_step: bool,
     /// The problem and the prefix.
     prompt: Arc<(String, String)>,
     /// What it wrote before the answer cue, with the cue.
@@ -42,8 +46,7 @@ struct Pending<T> {
 
 impl<T: Clone> Completer<T> {
     pub fn new(engine: Box<dyn Engine>, tokenizer: Arc<Tokenizer>, sampler: Sampler) -> Self {
-        let ending = Ending::Solution(Arc::new(sampler.frame.clone()));
-        Self { engine, tokenizer, sampler, ending, pending: HashMap::new(), tickets: 0 }
+        Self { engine, tokenizer, frame: Arc::new(sampler.frame.clone()), sampler, pending: HashMap::new(), tickets: 0 }
     }
 
     pub fn sampler(&self) -> &Sampler {
@@ -69,19 +72,23 @@ impl<T: Clone> Completer<T> {
     pub fn request(&mut self, tag: T, kind: Kind, problem: &str, prefix: &str, indexes: &[u32]) -> Result<()> {
         let prompt = self.prompt(problem, prefix)?;
         let (id, texts) = (ProblemId::of(problem), Arc::new((problem.to_owned(), prefix.to_owned())));
-        let kind = match kind {
-            Kind::Solution => "solution",
-            Kind::Rollout => "rollout",
+        let (frame, decoding, is_step) = (self.frame.clone(), self.sampler.decoding, matches!(kind, Kind::Step(_)));
+        let (kind, ending, decoding) = match kind {
+            Kind::Solution => ("solution", Ending::Solution(frame), decoding),
+            Kind::Rollout => ("rollout", Ending::Solution(frame), decoding),
+            Kind::Step(max_tokens) => ("step", Ending::Step(frame), Decoding { max_tokens, ..decoding }),
         };
         let mut samples = Vec::new();
         for &index in indexes {
             let seed = self.sampler.sample_seed(kind, id, prefix, index);
             self.tickets += 1;
-            self.pending
-                .insert(self.tickets, Pending { tag: tag.clone(), index, seed, prompt: texts.clone(), cued: None });
+            self.pending.insert(
+                self.tickets,
+                Pending { tag: tag.clone(), index, seed, is_step, prompt: texts.clone(), cued: None },
+            );
             samples.push(Sample { ticket: self.tickets, seed });
         }
-        self.engine.submit(Request { prompt, samples, decoding: self.sampler.decoding, ending: self.ending.clone() })
+        self.engine.submit(Request { prompt, samples, decoding, ending })
     }
 
     /// The rollouts that one step of the engine finished, each with its tag and index.
@@ -93,6 +100,7 @@ impl<T: Clone> Completer<T> {
             let (text, stop, tokens) = match pending.cued.take() {
                 Some(cued) => (cued.text + text, Stop::Prompted, cued.tokens + tokens),
                 None if *truncated => (text.clone(), Stop::Length, *tokens),
+                None if pending.is_step && !text.trim().is_empty() => (text.clone(), Stop::End, *tokens),
                 None if answer::extract(text, Reading::Stated).is_none() && self.cue(&mut pending, &completion)? => {
                     self.pending.insert(completion.ticket, pending);
                     continue;
@@ -113,7 +121,7 @@ impl<T: Clone> Completer<T> {
         };
         let samples = vec![Sample { ticket: completion.ticket, seed: pending.seed }];
         self.engine.submit(Request { prompt, samples, decoding: CUE, ending: Ending::Line })?;
-        pending.cued = Some(Completion { text, ..*completion });
+        pending.cued = Some(Completion { text, ids: Vec::new(), ..*completion });
         Ok(true)
     }
 
@@ -128,7 +136,7 @@ impl<T: Clone> Completer<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::{Digest, Frame};
+    use crate::domain::Digest;
 
     /// Replies with these texts in turn. One that ends in `…` is truncated.
     struct Scripted(Vec<&'static str>, Vec<Request>);
@@ -151,7 +159,13 @@ mod tests {
             let (request, text) = (self.1.remove(0), self.0.remove(0));
             assert_eq!(request.decoding.temperature == 0.0, matches!(request.ending, Ending::Line));
             let ticket = request.samples[0].ticket;
-            Ok(vec![Completion { ticket, text: text.to_owned(), tokens: 5, truncated: text.ends_with('…') }])
+            Ok(vec![Completion {
+                ticket,
+                text: text.to_owned(),
+                tokens: 5,
+                ids: Vec::new(),
+                truncated: text.ends_with('…'),
+            }])
         }
     }
 

@@ -13,6 +13,8 @@ pub enum Ending {
     Solution(Arc<Frame>),
     /// After the first line that has any text.
     Line,
+    /// At whichever of those two comes first.
+    Step(Arc<Frame>),
 }
 
 impl Ending {
@@ -24,6 +26,9 @@ impl Ending {
         });
         match self {
             Self::Never => None,
+            Self::Step(frame) => {
+                [Self::Solution(frame.clone()), Self::Line].iter().filter_map(|one| one.cut(text)).min()
+            }
             Self::Line => lines.find(|(line, _)| !line.trim().is_empty()).map(|(_, end)| end),
             Self::Solution(frame) => {
                 let answered = lines.find(|(line, _)| line.contains(&frame.answer_cue) && marks_answer(line));
@@ -39,7 +44,7 @@ impl Ending {
 
     pub fn stops(&self) -> &[String] {
         match self {
-            Self::Solution(frame) => &frame.stops,
+            Self::Solution(frame) | Self::Step(frame) => &frame.stops,
             Self::Never | Self::Line => &[],
         }
     }

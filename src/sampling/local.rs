@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::scheduler::{Limits, Scheduler};
 use super::{Completion, Ending, Engine, Request, Sample};
 use crate::domain::Decoding;
-use crate::model::{Batch, Cache, Decoder, PAGE, Tokenizer, cpu, with_slices};
+use crate::model::{Adapter, Batch, Cache, Decoder, Network, PAGE, Tokenizer, cpu, with_slices};
 
 /// Past about 200 rows the products gain no more, and each further row only takes cache.
 const ROWS: usize = 256;
@@ -28,6 +28,7 @@ struct Row {
 
 pub struct LocalEngine {
     decoder: Arc<Decoder>,
+    adapter: Option<Arc<Adapter>>,
     tokenizer: Arc<Tokenizer>,
     /// The tokens that the cache holds.
     capacity: usize,
@@ -40,7 +41,7 @@ pub struct LocalEngine {
 }
 
 impl LocalEngine {
-    pub fn new(decoder: Arc<Decoder>, tokenizer: Arc<Tokenizer>, cache_bytes: usize) -> Result<Self> {
+    pub fn new(Network { decoder, adapter }: Network, tokenizer: Arc<Tokenizer>, cache_bytes: usize) -> Result<Self> {
         let pages = cache_bytes / Cache::page_bytes(&decoder.config, decoder.backend.precision);
         let pages = pages.min(ROWS * decoder.config.context.div_ceil(PAGE));
         Ok(Self {
@@ -51,6 +52,7 @@ impl LocalEngine {
             outputs: Vec::new(),
             pieces: HashMap::new(),
             decoder,
+            adapter,
             tokenizer,
         })
     }
@@ -107,7 +109,7 @@ impl Engine for LocalEngine {
         }
         // Inside the pool, the kernels' many short tasks pass between threads that are already awake.
         let tokens = rayon::scope(|_| {
-            let hidden = self.decoder.forward(&self.batch, &mut self.cache, None)?;
+            let hidden = self.decoder.forward(&self.batch, &mut self.cache, self.adapter.as_deref())?;
             self.draw(&hidden)
         })?;
         for &token in &tokens {
@@ -147,8 +149,14 @@ impl Row {
         let cut = self.ending.cut(&text);
         text.truncate(cut.unwrap_or(text.len()));
         let truncated = !ended && cut.is_none();
-        let (ticket, tokens) = (self.sample.ticket, (tokens.len() - prompt) as u32);
-        Ok((full || !truncated).then_some(Completion { ticket, text, tokens, truncated }))
+        let (ticket, ids) = (self.sample.ticket, &tokens[prompt..]);
+        Ok((full || !truncated).then(|| Completion {
+            ticket,
+            text,
+            tokens: ids.len() as u32,
+            ids: ids.to_vec(),
+            truncated,
+        }))
     }
 }
 

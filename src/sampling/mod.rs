@@ -37,6 +37,8 @@ pub struct Completion {
     pub ticket: u64,
     pub text: String,
     pub tokens: u32,
+    /// The tokens themselves, from a local engine.
+    pub ids: Vec<u32>,
     /// It ran out of tokens or of context before it ended.
     pub truncated: bool,
 }

@@ -6,6 +6,7 @@ mod listen;
 mod place;
 pub mod protocol;
 mod queue;
+mod session;
 mod starter;
 
 use std::path::PathBuf;
@@ -32,14 +33,10 @@ struct Workspace {
 }
 
 impl Workspace {
-    fn is_empty(&self) -> Result<bool> {
-        Ok(self.store.catalogue()?.sets.is_empty())
-    }
-
     /// The store to read. An empty workspace shows the starter without holding it.
     fn view(&self) -> Result<Arc<Store>> {
         let mut preview = self.preview.lock();
-        if !self.is_empty()? {
+        if !self.store.is_empty() {
             *preview = None;
             return Ok(self.store.clone());
         }
@@ -53,10 +50,10 @@ impl Workspace {
 
     /// The store to change, once `check` has passed on what the user sees. Acting on the starter is what stores it.
     fn act<T>(&self, check: impl Fn(&Store) -> Result<T>) -> Result<T> {
-        if self.is_empty()? {
+        if self.store.is_empty() {
             check(&*self.view()?)?;
             let _alone = self.preview.lock();
-            if self.is_empty()? {
+            if self.store.is_empty() {
                 starter::install(&self.store)?;
             }
         }

@@ -5,15 +5,18 @@ use std::path::PathBuf;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use super::session::{Blind, QueueKind, Session, Turn};
 use super::{Action, Job};
 use crate::domain::{
-    Catalogue, Judgement, Name, Origin, Override, Record, Review, Rollout, SetInfo, SolutionId, StepLabel, Verdict,
+    Catalogue, Judgement, Name, Origin, Override, Point, Record, Review, ReviewKind, Rollout, SetInfo, SolutionId,
+    StepLabel, Verdict,
 };
 use crate::environment::Environment;
 use crate::filter::Filter;
 use crate::formats::{ExportFormat, ReadOptions, Written};
 use crate::jobs::{JobSpec, Progress, Selection};
 use crate::store::GoldConflict;
+use crate::studies::{Case, Findings, Grouping, Study};
 
 /// The server's first line. Every version must be able to read every other's, so only add optional fields.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -89,6 +92,10 @@ requests! {
     /// Reports progress until the job stops.
     Wait { job: String } -> Job;
     Log { job: String } -> Vec<String>;
+    /// A training job's points, after the first `skip`.
+    Curves { job: String, skip: u32 } -> Vec<Point>;
+    /// `folder` is absolute.
+    ExportModel { model: String, folder: PathBuf, environment: Environment } -> ();
 
     /// `prefix` goes before the names of the files' labels and scores.
     Import { files: Vec<InputFile>, name: Name, options: ReadOptions, prefix: Option<Name> } -> Imported;
@@ -107,7 +114,21 @@ requests! {
     /// `solution` is the start of an id. With no `labels`, the newest that cover it, those with rollouts first.
     Why { solution: String, step: usize, labels: Option<String> } -> Explanation;
 
-    Mark { solution: String, step: usize, verdict: Judgement, reviewer: String, note: Option<String> } -> Review;
+    /// Those that a set's sources allow.
+    Studies { set: String } -> Vec<Study>;
+    Examine { study: Study } -> Findings;
+    Cases { study: Study, cell: String } -> Vec<Case>;
+
+    /// The next step to review, from this position in the queue, or else from where the reviewer left off.
+    NextReview { session: Session, from: Option<u32> } -> Turn;
+    /// It is on the disk before the reply.
+    Judge { session: Session, solution: SolutionId, step: usize, verdict: Judgement, kind: ReviewKind, note: Option<String> } -> ();
+    /// The steps and the solutions that the reviewer has judged in this queue.
+    ReviewProgress { session: Session } -> [usize; 2];
+    /// This person has been shown these solutions' machine labels.
+    Shown { reviewer: String, solutions: Vec<SolutionId> } -> ();
+
+    Mark { solution: String, step: usize, verdict: Judgement, reviewer: String, note: Option<String>, kind: ReviewKind } -> Review;
     /// `id` is a problem's, or one of its solutions'. It gives the gold that was there.
     SetGold { id: String, gold: String } -> Option<String>;
     /// Corrects the verdict on a solution, or on one of its rollouts. `None` takes a correction back.
@@ -142,14 +163,6 @@ pub struct Imported {
     pub skipped: usize,
     pub gold_conflicts: Vec<GoldConflict>,
     pub notes: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub enum Grouping {
-    /// Problems that differ only in names and numbers stay together
-    Template,
-    /// Each problem goes its own way, with all its solutions
-    Problem,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
-use crate::jobs::{Context, Counts, Interrupted, JobSpec, Models, Monitor, Progress};
+use crate::jobs::{Context, Counts, Interrupted, JobSpec, Models, Monitor, Progress, Report};
 use crate::store::{Key, Kind, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +59,8 @@ pub struct Job {
     pub progress: Progress,
     #[serde(flatten)]
     pub counts: Counts,
+    #[serde(flatten)]
+    pub report: Option<Report>,
     pub error: Option<String>,
     pub created: Timestamp,
 }
@@ -68,7 +70,9 @@ impl Job {
     pub fn detail(&self) -> String {
         match self.state {
             JobState::Failed => self.error.clone().unwrap_or_default(),
-            JobState::Done => self.counts.to_string(),
+            JobState::Done => {
+                self.report.as_ref().map_or(self.counts.to_string(), |report| report.describe(&self.counts))
+            }
             _ => self.progress.to_string(),
         }
     }
@@ -133,10 +137,11 @@ impl Queue {
             id: slots.len() as u64 + 1,
             name: spec.output().1.to_owned(),
             state: JobState::Queued,
-            kind: spec.kind().to_owned(),
+            kind: spec.kind(),
             set: spec.set().to_owned(),
             progress: Progress::default(),
             counts: Counts::default(),
+            report: None,
             error: None,
             created: Timestamp::now(),
         };
@@ -213,7 +218,10 @@ impl Queue {
         let mut slots = self.slots.lock();
         let slot = &mut slots[index];
         let state = match (result, slot.stop_as.take()) {
-            (Ok(()), _) => JobState::Done,
+            (Ok(report), _) => {
+                (slot.job.report, slot.job.counts) = (report, context.counts);
+                JobState::Done
+            }
             // With no request left, it was resumed while it was stopping.
             (Err(error), asked) if error.is::<Interrupted>() => asked.unwrap_or(JobState::Queued),
             (Err(error), _) => {
@@ -247,11 +255,8 @@ impl Slot {
         if !state.is_active() {
             self.environment = Environment::default();
         }
-        let detail = match (state, &self.job.error) {
-            (JobState::Failed, Some(error)) => format!(": {error}"),
-            (JobState::Done, _) => format!(": {}", self.job.counts),
-            _ => String::new(),
-        };
+        let has_detail = matches!(state, JobState::Failed | JobState::Done);
+        let detail = if has_detail { format!(": {}", self.job.detail()) } else { String::new() };
         store.log(self.key(), stamped(&format!("{}{detail}", state.name())))?;
         store.save_job(self.key(), self)
     }

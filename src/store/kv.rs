@@ -156,6 +156,10 @@ impl Kv {
         Ok(self.db.contains_key(table.bytes(key))?)
     }
 
+    pub fn is_empty<K, V>(&self, table: &Table<K, V>) -> bool {
+        self.db.scan_prefix([table.0]).next().is_none()
+    }
+
     /// The records whose keys start with `prefix`, in order.
     pub fn scan<K: Part, V: DeserializeOwned>(
         &self,

@@ -1,13 +1,16 @@
-//! Rollouts, the labels made from them, and what people say about both.
+//! Rollouts, labels and scores, and what people say about them.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use serde::Serialize;
 
-use super::kv::{Batch, Key};
+use super::kv::{Batch, Key, Table};
 use super::schema::*;
 use super::{Kind, Store};
-use crate::domain::{Digest, Evidence, Labelling, Origin, Override, ProblemId, Review, Rollout, SourceInfo};
+use crate::domain::{
+    Digest, Evidence, Labelling, Origin, Override, ProblemId, Review, Rollout, SolutionId, SourceInfo,
+};
 
 impl Store {
     /// A prefix's rollouts by index. An interrupted job may have left gaps.
@@ -33,12 +36,12 @@ impl Store {
         }
     }
 
-    /// An empty source, which shows at once and fills in.
-    pub fn new_labels(&self, name: &str, origin: Origin, job: Option<Key>) -> Result<Source> {
+    /// Labels or scores with nothing in them, which show at once and fill in.
+    pub fn new_source(&self, kind: Kind, name: &str, origin: Origin, job: Option<Key>) -> Result<Source> {
         let _writing = self.writing.lock();
-        self.check_free(Kind::Labels, name)?;
+        self.check_free(kind, name)?;
         let source = Source { key: self.new_key()?, info: SourceInfo::new(name.to_owned(), origin), job };
-        self.kv.put(&LABEL_SOURCES, source.key, &source)?;
+        self.kv.put(kind.sources(), source.key, &source)?;
         Ok(source)
     }
 
@@ -51,13 +54,55 @@ impl Store {
 
     /// Stores one solution's labels with their evidence, in place of any that this source had.
     pub fn put_labels(&self, source: Key, solution: Key, labels: &Labelling, evidence: &Evidence) -> Result<()> {
-        let _writing = self.writing.lock();
-        let mut stored = self.kv.expect(&LABEL_SOURCES, source)?;
-        stored.info.solutions += usize::from(!self.kv.contains(&LABELS, (source, solution))?);
         let mut batch = Batch::default();
-        batch.put(&LABELS, (source, solution), labels)?.put(&EVIDENCE, (source, solution), evidence)?;
-        batch.put(&LABEL_SOURCES, source, &stored)?;
+        batch.put(&EVIDENCE, (source, solution), evidence)?;
+        self.put_counted(batch, Kind::Labels, &LABELS, (source, solution), labels)
+    }
+
+    /// The same for labels that have notes in place of rollouts.
+    pub fn put_explained(&self, source: Key, solution: Key, labels: &Labelling, notes: &Vec<String>) -> Result<()> {
+        let mut batch = Batch::default();
+        batch.put(&NOTES, (source, solution), notes)?;
+        self.put_counted(batch, Kind::Labels, &LABELS, (source, solution), labels)
+    }
+
+    pub fn put_scores(&self, source: Key, solution: Key, scores: &Vec<f64>) -> Result<()> {
+        self.put_counted(Batch::default(), Kind::Scores, &SCORES, (source, solution), scores)
+    }
+
+    fn put_counted<V: Serialize>(
+        &self,
+        mut batch: Batch,
+        kind: Kind,
+        table: &Table<(Key, Key), V>,
+        key @ (source, _): (Key, Key),
+        value: &V,
+    ) -> Result<()> {
+        let _writing = self.writing.lock();
+        let mut stored = self.kv.expect(kind.sources(), source)?;
+        stored.info.solutions += usize::from(!self.kv.contains(table, key)?);
+        batch.put(table, key, value)?.put(kind.sources(), source, &stored)?;
         self.kv.apply(batch)
+    }
+
+    pub fn scores(&self, source: Key, solution: Key) -> Result<Option<Vec<f64>>> {
+        self.kv.get(&SCORES, (source, solution))
+    }
+
+    /// Whether any of a source's scores is outside 0 to 1. Then all of them are taken for logits.
+    pub fn holds_logits(&self, source: &Source) -> Result<bool> {
+        if matches!(source.info.origin, Origin::Scored { .. }) {
+            return Ok(false);
+        }
+        let mut all = self.kv.scan(&SCORES, source.key);
+        let outside = all.find(|entry| {
+            !entry.as_ref().is_ok_and(|(_, scores)| scores.iter().all(|score| (0.0..=1.0).contains(score)))
+        });
+        Ok(outside.transpose()?.is_some())
+    }
+
+    pub fn notes(&self, source: Key, solution: Key) -> Result<Option<Vec<String>>> {
+        self.kv.get(&NOTES, (source, solution))
     }
 
     pub fn label_sources(&self) -> Result<Vec<Source>> {
@@ -83,6 +128,31 @@ impl Store {
         self.kv.sync()
     }
 
+    /// Records that this person's reviews of the solution can no longer be blind.
+    pub fn mark_shown(&self, reviewer: &str, solution: SolutionId) -> Result<()> {
+        if self.was_shown(reviewer, solution)? {
+            Ok(())
+        } else {
+            self.kv.put(&SHOWN, sighting_id(reviewer, solution), &())
+        }
+    }
+
+    pub fn was_shown(&self, reviewer: &str, solution: SolutionId) -> Result<bool> {
+        self.kv.contains(&SHOWN, sighting_id(reviewer, solution))
+    }
+
+    pub fn cursor(&self, queue: Digest) -> Result<u32> {
+        Ok(self.kv.get(&CURSORS, queue)?.unwrap_or(0))
+    }
+
+    pub fn set_cursor(&self, queue: Digest, position: u32) -> Result<()> {
+        if self.cursor(queue)? == position { Ok(()) } else { self.kv.put(&CURSORS, queue, &position) }
+    }
+
+    pub fn has_overrides(&self) -> bool {
+        !self.kv.is_empty(&OVERRIDES)
+    }
+
     pub fn override_of(&self, problem: ProblemId, response: &str) -> Result<Option<Override>> {
         self.kv.get(&OVERRIDES, response_id(problem, response))
     }
@@ -100,4 +170,8 @@ impl Store {
 /// By its words, so that a correction reaches a solution whichever white space separates its steps.
 fn response_id(problem: ProblemId, response: &str) -> Digest {
     Digest::of([&problem.0.bytes()[..], response.split_whitespace().collect::<Vec<_>>().join(" ").as_bytes()])
+}
+
+fn sighting_id(reviewer: &str, solution: SolutionId) -> Digest {
+    Digest::of([reviewer.as_bytes(), &solution.0.bytes()])
 }

@@ -4,12 +4,13 @@ mod bulk;
 mod incoming;
 mod kv;
 mod labels;
+mod models;
 mod read;
 mod schema;
 mod set_writer;
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use bulk::Bulk;
 pub use kv::Key;
 pub use read::Sources;
-pub use schema::{Problem, Row, Set, Source};
+pub use schema::{Entry, Model, Problem, Row, Set, Source};
 pub use set_writer::{GoldConflict, SetWriter};
 
 use crate::domain::{Catalogue, HUMAN};
@@ -38,25 +39,32 @@ struct Manifest {
     database: String,
 }
 
-/// The three kinds of named thing. Each has names of its own.
+/// The kinds of named thing. Each has names of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Set,
     Labels,
     Scores,
+    Model,
 }
 
 impl Kind {
+    fn sources(self) -> &'static Table<Key, Source> {
+        if self == Self::Scores { &SCORE_SOURCES } else { &LABEL_SOURCES }
+    }
+
     fn word(self) -> &'static str {
         match self {
             Self::Set => "set",
             Self::Labels => "labels",
             Self::Scores => "scores",
+            Self::Model => "model",
         }
     }
 }
 
 pub struct Store {
+    folder: PathBuf,
     kv: Kv,
     /// Held for the whole of a bulk write.
     bulk: Mutex<()>,
@@ -83,8 +91,10 @@ impl Store {
             "this workspace has format {}, and this version reads format {FORMAT}: upgrade stepherd",
             manifest.format
         );
-        let store =
-            Self::over(Kv::open(&workspace.join(manifest.database), false).context("cannot open the database")?);
+        let store = Self::over(
+            workspace,
+            Kv::open(&workspace.join(manifest.database), false).context("cannot open the database")?,
+        );
         store.sweep()?;
         Ok(store)
     }
@@ -92,11 +102,17 @@ impl Store {
     /// A new database in `folder`, in place of whatever is there. It vanishes when it is dropped.
     pub fn temporary(folder: &Path) -> Result<Self> {
         std::fs::remove_dir_all(folder).ok();
-        Ok(Self::over(Kv::open(folder, true)?))
+        Ok(Self::over(folder, Kv::open(folder, true)?))
     }
 
-    fn over(kv: Kv) -> Self {
-        Self { kv, bulk: Mutex::new(()), writing: Mutex::new(()), hidden_from: AtomicU64::new(u64::MAX) }
+    fn over(folder: &Path, kv: Kv) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            kv,
+            bulk: Mutex::new(()),
+            writing: Mutex::new(()),
+            hidden_from: AtomicU64::new(u64::MAX),
+        }
     }
 
     /// Goes up whenever something is written.
@@ -117,24 +133,44 @@ impl Store {
         let sources =
             |table| Ok::<_, anyhow::Error>(self.all(table)?.into_iter().map(|source: Source| source.info).collect());
         let sets = self.all(&SETS)?.into_iter().map(|set| set.info).collect();
-        Ok(Catalogue { sets, labels: sources(&LABEL_SOURCES)?, scores: sources(&SCORE_SOURCES)? })
+        let models = self.all(&MODELS)?.into_iter().map(|model| model.info).collect();
+        Ok(Catalogue { sets, labels: sources(&LABEL_SOURCES)?, scores: sources(&SCORE_SOURCES)?, models })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.kv.is_empty(&SETS)
     }
 
     pub fn set(&self, name: &str) -> Result<Set> {
         self.all(&SETS)?.into_iter().find(|set| set.info.name == name).ok_or_else(|| self.unknown(Kind::Set, name))
     }
 
+    pub fn set_with_solutions(&self, name: &str) -> Result<Set> {
+        let set = self.set(name)?;
+        ensure!(
+            set.info.solutions > 0,
+            "{name} has no solutions: sample some with `stepherd generate {name} --name NEWSET`"
+        );
+        Ok(set)
+    }
+
     pub fn label_source(&self, name: &str) -> Result<Source> {
-        let found = self.all(&LABEL_SOURCES)?.into_iter().find(|source| source.info.name == name);
-        found.ok_or_else(|| self.unknown(Kind::Labels, name))
+        self.source(Kind::Labels, name)
+    }
+
+    /// Labels, or scores.
+    pub fn source(&self, kind: Kind, name: &str) -> Result<Source> {
+        let found = self.all(kind.sources())?.into_iter().find(|source| source.info.name == name);
+        found.ok_or_else(|| self.unknown(kind, name))
     }
 
     pub fn names(&self, kind: Kind) -> Result<Vec<String>> {
-        let Catalogue { sets, labels, scores } = self.catalogue()?;
+        let Catalogue { sets, labels, scores, models } = self.catalogue()?;
         Ok(match kind {
             Kind::Set => sets.into_iter().map(|set| set.name).collect(),
             Kind::Labels => labels.into_iter().map(|source| source.name).chain([HUMAN.to_owned()]).collect(),
             Kind::Scores => scores.into_iter().map(|source| source.name).collect(),
+            Kind::Model => models.into_iter().map(|model| model.name).collect(),
         })
     }
 
@@ -169,7 +205,12 @@ impl Store {
     fn unknown(&self, kind: Kind, name: &str) -> anyhow::Error {
         match self.names(kind) {
             Ok(known) if known.is_empty() => {
-                anyhow::anyhow!("no {} named {name:?}: `stepherd import FILE --name SET` brings data in", kind.word())
+                let advice = match kind {
+                    Kind::Set | Kind::Labels => "`stepherd import FILE --name SET` brings data in",
+                    Kind::Scores => "`stepherd score SET --model RM --name S` makes some",
+                    Kind::Model => "`stepherd train` makes one",
+                };
+                anyhow::anyhow!("no {} named {name:?}: {advice}", kind.word())
             }
             Ok(known) => anyhow::anyhow!("no {} named {name:?}: this workspace has {}", kind.word(), known.join(", ")),
             Err(error) => error,

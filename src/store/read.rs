@@ -102,6 +102,11 @@ impl Store {
         rows.filter_map(Result::transpose)
     }
 
+    /// By its number, from 0. It may be a problem's first row, with no solution.
+    pub fn row(&self, set: &Set, number: u32) -> Result<Row> {
+        self.kv.expect(&ROWS, (set.key, number))
+    }
+
     /// The rows of the set's problem number `member`, from 0. There is at least one.
     pub fn member(&self, set: &Set, member: u32) -> Result<Vec<Row>> {
         ensure!((member as usize) < set.info.problems, "{} has only {} problems", set.info.name, set.info.problems);
@@ -118,7 +123,8 @@ impl Store {
         Ok(Record { problem: text, gold, reference, metadata: row.metadata.clone(), candidate })
     }
 
-    fn candidate(&self, entry: &Entry, sources: &Sources) -> Result<Candidate> {
+    /// Without the checker's verdict.
+    pub fn candidate(&self, entry: &Entry, sources: &Sources) -> Result<Candidate> {
         let mut candidate = Candidate::new(self.steps(entry)?);
         (candidate.generator, candidate.provenance) = (entry.generator.clone(), entry.provenance);
         candidate.labels = self.named(&LABELS, &sources.labels, entry.solution, &entry.labels)?;
@@ -174,6 +180,18 @@ impl Store {
 
     pub fn reviews(&self, solution: Key) -> Result<Vec<Review>> {
         self.reviews_where(solution, |key| self.is_published(key))
+    }
+
+    /// By solution.
+    pub fn all_reviews(&self) -> Result<BTreeMap<Key, Vec<Review>>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for entry in self.kv.scan(&REVIEWS, ()) {
+            let ((solution, key), stored) = entry?;
+            all.entry(solution)
+                .or_default()
+                .extend((!stored.imported || self.is_published(key)).then_some(stored.review));
+        }
+        Ok(all)
     }
 
     pub(super) fn reviews_where(&self, solution: Key, visible: impl Fn(Key) -> bool) -> Result<Vec<Review>> {

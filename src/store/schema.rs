@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::kv::{Key, Table};
 use crate::domain::{
-    Digest, Evidence, Labelling, Metadata, Override, Provenance, Review, Rollout, SetInfo, SourceInfo, Steps,
+    Digest, Evidence, Labelling, Metadata, ModelInfo, Override, Point, Provenance, Review, Rollout, SetInfo,
+    SourceInfo, Steps,
 };
 
 /// The bulk write that has begun and is not yet published.
@@ -30,6 +31,14 @@ pub const EVIDENCE: Table<(Key, Key), Evidence> = Table::new(b'e');
 pub const SCORES: Table<(Key, Key), Vec<f64>> = Table::new(b'c');
 pub const SCORE_SOURCES: Table<Key, Source> = Table::new(b'C');
 
+/// For labels that have no rollouts: what each step's rests on.
+pub const NOTES: Table<(Key, Key), Vec<String>> = Table::new(b'n');
+
+/// By the job that trains it, as are the next two.
+pub const MODELS: Table<Key, Model> = Table::new(b'M');
+pub const TRAINED_ON: Table<Key, Vec<Key>> = Table::new(b'm');
+pub const POINTS: Table<(Key, u32), Point> = Table::new(b't');
+
 /// From `Sampler::prefix_id`.
 pub const PREFIX_INDEX: Table<Digest, Key> = Table::new(b'R');
 /// By prefix and index.
@@ -37,6 +46,10 @@ pub const ROLLOUTS: Table<(Key, u32), Rollout> = Table::new(b'r');
 
 /// By solution, oldest first.
 pub const REVIEWS: Table<(Key, Key), StoredReview> = Table::new(b'v');
+/// By a hash of a reviewer's name and a queue's: where they have got to in it.
+pub const CURSORS: Table<Digest, u32> = Table::new(b'q');
+/// By a hash of a reviewer's name and a solution's id: they have been shown its machine labels.
+pub const SHOWN: Table<Digest, ()> = Table::new(b'w');
 /// By a hash of a problem's id and a response's text.
 pub const OVERRIDES: Table<Digest, Override> = Table::new(b'o');
 
@@ -109,6 +122,14 @@ pub struct Source {
     pub key: Key,
     pub info: SourceInfo,
     pub job: Option<Key>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Model {
+    pub job: Key,
+    pub info: ModelInfo,
+    /// Its files, within `models/JOB`.
+    pub folder: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

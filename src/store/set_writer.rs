@@ -237,6 +237,7 @@ impl<'a> SetWriter<'a> {
                     note: None,
                     queue: None,
                     blind: false,
+                    kind: Default::default(),
                 })
             }));
         }

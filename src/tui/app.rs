@@ -2,20 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use crossterm::event::{Event, KeyEventKind};
-use tui_input::Input;
 
 use super::browse::{Browse, Pane, moved};
 use super::draw::pages::{self, Page};
-use super::form::{Form, type_into};
-use super::forms::Task;
+use super::jobs::Jobs;
 use super::keys::{self, Action, TABS, View};
 use super::link::Link;
+use super::overlay::{Menu, Overlay};
+use super::results::Results;
+use super::review::Review;
 use crate::analysis::group_answers;
-use crate::domain::{Catalogue, Judgement, Origin, SetInfo, SourceInfo};
+use crate::domain::{Catalogue, Item, Judgement, ReviewKind, SolutionId, SourceInfo};
 use crate::environment::Environment;
-use crate::server::protocol::{Control, Graded, List, Log, Mark, ServerStatus, Status};
+use crate::server::protocol::{Control, Graded, List, Mark, ServerStatus, Session, Status};
 use crate::server::{self, Job, JobState, Place};
 
 /// How often a busy workspace is read again.
@@ -28,24 +29,8 @@ pub enum Flow {
     Quit,
 }
 
-/// Something that takes the keys until it is closed.
-pub(super) enum Overlay {
-    Form(Form),
-    Page(Page),
-    Filter(Input),
-    Mark,
-    /// Of the job with this id.
-    ConfirmCancel(u64),
-}
-
-pub(super) enum Item<'a> {
-    Set(&'a SetInfo),
-    /// Its kind, `labels` or `scores`, and itself.
-    Source(&'static str, &'a SourceInfo),
-}
-
 pub struct App {
-    link: Link,
+    pub(super) link: Link,
     pub(super) view: View,
     pub(super) overlay: Option<Overlay>,
     /// Shown until the next key, and whether it is an error.
@@ -53,21 +38,25 @@ pub struct App {
     pub(super) catalogue: Catalogue,
     pub(super) status: ServerStatus,
     /// When the workspace was last read. `None` to read it at once.
-    read: Option<Instant>,
+    pub(super) read: Option<Instant>,
     pub(super) reviewer: String,
     pub(super) browse: Browse,
+    pub(super) review: Review,
+    pub(super) results: Results,
+    pub(super) jobs: Jobs,
     /// A set to open as soon as it has a problem.
-    awaited: Option<String>,
+    pub(super) awaited: Option<String>,
+    /// Where esc goes from Browse, if another screen led there.
+    came_from: Option<View>,
     /// In Rollouts: the place in the list, and how far its text is scrolled.
     pub(super) rollout_row: usize,
     pub(super) rollout_scroll: usize,
-    pub(super) job_row: usize,
-    pub(super) log: Vec<String>,
     pub(super) library_row: usize,
 }
 
 impl App {
-    pub fn open(place: Place) -> Result<Self> {
+    /// With a `session`, it opens on Review, and so has shown nothing else.
+    pub fn open(place: Place, session: Option<Session>) -> Result<Self> {
         let mut app = Self {
             link: Link::new(place),
             view: View::Browse,
@@ -78,20 +67,26 @@ impl App {
             read: None,
             reviewer: crate::cli::default_reviewer(),
             browse: Browse::default(),
+            review: Review::default(),
+            results: Results::default(),
+            jobs: Jobs::default(),
             awaited: None,
+            came_from: None,
             rollout_row: 0,
             rollout_scroll: 0,
-            job_row: 0,
-            log: Vec::new(),
             library_row: 0,
         };
-        app.read_workspace().map(|()| app)
+        app.read_workspace()?;
+        session.map_or(Ok(()), |session| app.begin_review(session)).map(|()| app)
     }
 
     /// How long to wait for a key before refreshing.
     pub fn patience(&self) -> Duration {
         match &self.overlay {
-            _ if self.browse.is_searching() => Duration::ZERO,
+            _ if self.browse.is_searching() || self.view == View::Review && self.review.is_searching() => {
+                Duration::ZERO
+            }
+            _ if self.results.is_waiting() => REREAD / 25,
             Some(Overlay::Form(form)) if form.progress().is_some() => REREAD / 10,
             _ if self.status.jobs.iter().any(|job| job.state.is_active()) => REREAD,
             _ => 4 * REREAD,
@@ -102,13 +97,20 @@ impl App {
     pub fn refresh(&mut self, height: u16) {
         self.finish_form();
         let result = self.read_workspace().and_then(|()| {
+            if self.results.poll(&self.link.place)? && self.view == View::Results {
+                self.view = View::Cases;
+            }
             self.browse.search_on(&mut self.link)?;
             self.browse.read_selection(&mut self.link)?;
-            self.browse.read_list(&mut self.link, height.into())?;
-            if let Some(job) = self.job().filter(|_| self.view == View::Jobs) {
-                self.log = self.link.ask(Log { job: format!("#{}", job.id) })?;
+            match self.view {
+                View::Browse | View::Rollouts => {
+                    self.browse.confess(&mut self.link, &self.reviewer)?;
+                    self.browse.read_list(&mut self.link, height.into())
+                }
+                View::Review => self.review.search_on(&mut self.link),
+                View::Jobs => self.jobs.read(&mut self.link, &self.status.jobs),
+                View::Results | View::Cases | View::Library => Ok(()),
             }
-            Ok(())
         });
         self.complain(result);
     }
@@ -134,39 +136,60 @@ impl App {
         Flow::Continue
     }
 
-    fn act(&mut self, action: Action) -> Result<()> {
+    pub(super) fn act(&mut self, action: Action) -> Result<()> {
         match (action, self.view) {
             (Action::Move(by), View::Browse) => self.browse.move_in(self.browse.pane, by),
             (Action::Move(by), View::Rollouts) => {
                 (self.rollout_row, self.rollout_scroll) =
                     (moved(self.rollout_row, by, self.rollout_groups().concat().len()), 0);
             }
-            (Action::Move(by), View::Jobs) => self.job_row = moved(self.job_row, by, self.status.jobs.len()),
-            (Action::Move(by), View::Library) => self.library_row = moved(self.library_row, by, self.items().count()),
+            (Action::Move(by), View::Results) => self.results.move_by(by, 0),
+            (Action::Move(by), View::Cases) => {
+                self.results.case_row = moved(self.results.case_row, by, self.results.cases.len())
+            }
+            (Action::Move(by), View::Jobs) => self.jobs.row = moved(self.jobs.row, by, self.status.jobs.len()),
+            (Action::Move(by), View::Library) => {
+                self.library_row = moved(self.library_row, by, self.catalogue.items().count())
+            }
+            (Action::Move(by), View::Review) => self.review.scroll = self.review.scroll.saturating_add(by),
             (Action::Across(by), View::Rollouts) => {
                 self.browse.move_in(Pane::Steps, by);
                 (self.rollout_row, self.rollout_scroll) = (0, 0);
             }
+            (Action::Across(by), View::Results) => self.results.move_by(0, by),
             (Action::Across(by), _) => self.browse.across(by),
             (Action::Scroll(by), _) => self.rollout_scroll = self.rollout_scroll.saturating_add_signed(by),
-            (Action::Show(view), _) => self.view = view,
-            (Action::NextTab(by), _) => {
-                let at = TABS.iter().position(|tab| tab.2 == self.view).unwrap_or(0) as isize;
-                self.view = TABS[(at + by).rem_euclid(TABS.len() as isize) as usize].2;
+            (Action::Show(view), _) => self.show(view)?,
+            (Action::NextTab(by), view) => {
+                let at = TABS.iter().position(|tab| tab.2 == view.tab()).unwrap_or(0) as isize;
+                self.show(TABS[(at + by).rem_euclid(TABS.len() as isize) as usize].2)?;
             }
             (Action::Open, _) => self.open_selected()?,
-            (Action::Back, View::Rollouts) => self.view = View::Browse,
-            (Action::Back, _) if self.browse.search.is_some() => self.browse.filter(&mut self.link, None)?,
-            (Action::Mark, _) => {
-                ensure!(self.browse.solution().is_some(), "there is no solution here: s samples some");
-                ensure!(self.browse.step() > 0, "step 0 is the problem alone, so there is nothing to mark");
-                self.overlay = Some(Overlay::Mark);
+            (Action::Back, View::Browse) if self.browse.search.is_some() => self.browse.filter(&mut self.link, None)?,
+            (Action::Back, View::Browse) => self.view = self.came_from.take().unwrap_or(View::Browse),
+            (Action::Back, view) => self.view = view.tab(),
+            (Action::Choose(choice), _) => self.overlay = Some(Overlay::Menu(Menu::of(choice, self)?)),
+            (Action::Judge(verdict), View::Review) => self.review.judge(&mut self.link, verdict)?,
+            (Action::Judge(verdict), _) => self.mark(verdict)?,
+            (Action::Flag(kind), _) => self.message = Some((self.review.flag(&mut self.link, kind)?, false)),
+            (Action::Undo, _) => self.review.undo(&mut self.link)?,
+            (Action::Skip, _) => self.review.skip(&mut self.link)?,
+            (Action::Note, _) => {
+                self.overlay = Some(Overlay::Note(self.review.note.clone().unwrap_or_default().into()))
             }
+            (Action::Reveal, _) => {
+                let (member, solution, step) =
+                    self.review.finished.context("finish a solution first: its labels would sway you")?;
+                self.visit(&self.review.session.set.clone(), member, Some((solution, step)))?;
+            }
+            (Action::NextStudy(by), _) => self.results.turn(by, &self.link.place),
             (Action::Filter, _) => {
                 let current = self.browse.search.as_ref().map(|search| search.filter.to_string());
                 self.overlay = Some(Overlay::Filter(current.unwrap_or_default().into()));
             }
             (Action::NextLabels, _) => self.browse.next_labels(),
+            (Action::Order, _) => self.browse.next_order()?,
+            (Action::Column(index), _) => self.browse.toggle_column(index),
             (Action::Zoom, _) => {
                 self.overlay = Some(Overlay::Page(pages::zoom(self).context("there is nothing here")?))
             }
@@ -176,81 +199,81 @@ impl App {
                     Some(Overlay::Page(Page::end_of("The exact prompt", prompt.context("this step has no rollouts")?)));
             }
             (Action::Form(task), _) => self.overlay = Some(Overlay::Form(task.form(self)?)),
-            (Action::Job(action), _) => match self.job().context("there are no jobs")?.id {
-                id if action == server::Action::Cancel => self.overlay = Some(Overlay::ConfirmCancel(id)),
-                id => self.control(id, action)?,
-            },
+            (Action::Job(action), _) => {
+                let (job, environment) =
+                    (format!("#{}", self.job().context("there are no jobs")?.id), Environment::current());
+                self.read = None;
+                self.link.ask(Control { job, action, environment })?;
+            }
             (Action::Help, _) => self.overlay = Some(Overlay::Page(pages::help(self.view))),
-            (Action::Back | Action::Suspend | Action::Quit, _) => {}
+            (Action::Nothing | Action::Suspend | Action::Quit, _) => {}
         }
         Ok(())
     }
 
-    /// Gives a key to the overlay, which has been taken down, and puts it back if it stays.
-    fn answer(&mut self, overlay: Overlay, key: &str, action: Option<Action>, event: &Event) -> Result<()> {
-        match (overlay, key) {
-            (Overlay::Page(page), "esc" | "q" | "enter" | "?" | "z" | "p") => {
-                self.overlay = page.under.map(|under| *under)
-            }
-            (_, "esc") => {}
-            (Overlay::Page(mut page), _) => {
-                if let Some(Action::Move(by)) = action {
-                    page.scroll(by);
-                }
-                self.overlay = Some(Overlay::Page(page));
-            }
-            (Overlay::Form(mut form), _) => {
-                if key == "enter" {
-                    form.submit(&self.link.place)
-                } else {
-                    form.edit(key, event)
-                }
-                self.overlay = Some(Overlay::Form(form));
-            }
-            (Overlay::Filter(input), "enter") => {
-                let filter = Some(input.value().trim()).filter(|text| !text.is_empty()).map(str::parse).transpose();
-                self.overlay = Some(Overlay::Filter(input));
-                self.browse.filter(&mut self.link, filter?)?;
-                self.overlay = None;
-            }
-            (Overlay::Filter(mut input), _) => {
-                type_into(&mut input, event);
-                self.overlay = Some(Overlay::Filter(input));
-            }
-            (Overlay::Mark, _) => {
-                let verdicts = [Judgement::Good, Judgement::Neutral, Judgement::Bad, Judgement::Unsure];
-                self.mark(
-                    verdicts.into_iter().find(|verdict| &verdict.name()[..1] == key).context("nothing was marked")?,
-                )?;
-            }
-            (Overlay::ConfirmCancel(id), "y") => self.control(id, server::Action::Cancel)?,
-            (Overlay::ConfirmCancel(_), _) => {}
+    fn show(&mut self, view: View) -> Result<()> {
+        let set = self.browse.set.as_ref().map(|set| set.name.clone()).unwrap_or_default();
+        match view {
+            View::Review if self.review.session.set == set => self.begin_review(self.review.session.clone())?,
+            View::Review => self.begin_review(Session { set, ..Session::default() })?,
+            View::Results => self.results.list(set, &self.link.place),
+            _ => {}
         }
+        (self.view, self.came_from) = (view, None);
+        Ok(())
+    }
+
+    pub(super) fn begin_review(&mut self, mut session: Session) -> Result<()> {
+        let reviewer = session.reviewer.get_or_insert(self.reviewer.clone()).clone();
+        self.review.begin(&mut self.link, session)?;
+        self.show_set(&self.review.session.set.clone());
+        (self.view, self.reviewer) = (View::Review, reviewer);
         Ok(())
     }
 
     fn mark(&mut self, verdict: Judgement) -> Result<()> {
         let (solution, step) = (self.browse.solution_id().context("there is no solution here")?, self.browse.step());
-        self.link.ask(Mark { solution, step, verdict, reviewer: self.reviewer.clone(), note: None })?;
+        self.link.ask(Mark {
+            solution,
+            step,
+            verdict,
+            reviewer: self.reviewer.clone(),
+            note: None,
+            kind: ReviewKind::Verdict,
+        })?;
         (self.message, self.read) = (Some((format!("Step {step} is marked {}.", verdict.name()), false)), None);
         Ok(())
     }
 
-    fn control(&mut self, id: u64, action: server::Action) -> Result<()> {
-        self.read = None;
-        self.link.ask(Control { job: format!("#{id}"), action, environment: Environment::current() }).map(drop)
-    }
-
     fn open_selected(&mut self) -> Result<()> {
         let (set, labels) = match self.view {
-            View::Browse | View::Rollouts => {
-                self.browse.explanation.as_ref().context("this solution has no labels: a annotates the set")?;
-                (self.view, self.rollout_row, self.rollout_scroll) = (View::Rollouts, 0, 0);
+            View::Browse | View::Rollouts | View::Review => {
+                let explanation =
+                    self.browse.explanation.as_ref().context("this solution has no labels: a annotates the set")?;
+                // Labels by another method have their evidence in words.
+                if explanation
+                    .origin
+                    .as_ref()
+                    .is_some_and(|origin| matches!(origin, crate::domain::Origin::Method { .. }))
+                {
+                    self.overlay = Some(Overlay::Page(Page::of("The evidence", &explanation.why.join("\n\n"))));
+                } else {
+                    (self.view, self.rollout_row, self.rollout_scroll) = (View::Rollouts, 0, 0);
+                }
+                return Ok(());
+            }
+            View::Results => return self.results.open_cell(&self.link.place),
+            View::Cases => {
+                let case = self.results.cases.get(self.results.case_row).context("there are no cases")?.clone();
+                self.visit(&case.set, case.member, case.place)?;
+                self.browse.chosen_labels = self.results.labels().or(self.browse.chosen_labels.take());
                 return Ok(());
             }
             View::Jobs => match self.job().context("there are no jobs")? {
                 job if job.kind == "annotate" => (job.set.clone(), Some(job.name.clone())),
-                job => (job.name.clone(), None),
+                job if job.kind == "train ppo" => (format!("{}-episodes", job.name), None),
+                job if ["generate", "eval"].contains(&&*job.kind) => (job.name.clone(), None),
+                job => (job.set.clone(), None),
             },
             View::Library => (
                 self.set_in_view().unwrap_or_default().to_owned(),
@@ -262,6 +285,14 @@ impl App {
         Ok(())
     }
 
+    /// Shows a problem or a step in Browse, from where esc comes back.
+    fn visit(&mut self, set: &str, member: u32, place: Option<(SolutionId, usize)>) -> Result<()> {
+        self.show_set(set).with_context(|| format!("there is no set {set}"))?;
+        self.browse.go_to(&mut self.link, member, place)?;
+        self.came_from = Some(std::mem::replace(&mut self.view, View::Browse));
+        Ok(())
+    }
+
     fn show_set(&mut self, name: &str) -> Option<()> {
         let set = self.catalogue.sets.iter().find(|set| set.name == name)?;
         if self.browse.set.as_ref().is_none_or(|shown| shown.name != name) {
@@ -270,33 +301,6 @@ impl App {
         }
         self.awaited = None;
         Some(())
-    }
-
-    fn finish_form(&mut self) {
-        let Some(Overlay::Form(form)) = &mut self.overlay else { return };
-        let Some(mut printed) = form.finished() else { return };
-        let (name, trial) =
-            (form.value("--name").to_owned(), [form.value("--preview"), form.value("--dry-run")].contains(&"yes"));
-        match form.task {
-            Task::Annotate => self.browse.chosen_labels = Some(name),
-            // With solutions on screen, the user may be marking them, and the set must not change under their keys.
-            Task::Generate if self.browse.set.as_ref().is_some_and(|set| set.solutions == 0) => {
-                self.awaited = Some(name)
-            }
-            _ => {}
-        }
-        if form.task.is_job() {
-            printed = "The job has started. Jobs (4) shows it, and enter there opens what it makes.".to_owned();
-            self.job_row = self.status.jobs.len();
-        }
-        self.read = None;
-        let previous = self.overlay.take();
-        if printed.contains('\n') || trial {
-            // After a trial run, the form is still wanted.
-            self.overlay = Some(Overlay::Page(Page::of("Result", &printed).over(previous.filter(|_| trial))));
-        } else {
-            self.message = Some((printed, false));
-        }
     }
 
     fn read_workspace(&mut self) -> Result<()> {
@@ -326,7 +330,7 @@ impl App {
             self.message =
                 Some((format!("{} {}: {}", job.name, job.state.name(), job.detail()), job.state == JobState::Failed));
         }
-        self.job_row = moved(self.job_row, if first { isize::MAX } else { 0 }, status.jobs.len());
+        self.jobs.row = moved(self.jobs.row, if first { isize::MAX } else { 0 }, status.jobs.len());
         self.status = status;
         Ok(())
     }
@@ -337,40 +341,26 @@ impl App {
         }
     }
 
-    pub(super) fn job(&self) -> Option<&Job> {
-        self.status.jobs.get(self.job_row)
+    pub(super) fn job(&self) -> Option<&server::Job> {
+        self.status.jobs.get(self.jobs.row)
     }
 
-    pub(super) fn items(&self) -> impl Iterator<Item = Item<'_>> {
-        let Catalogue { sets, labels, scores } = &self.catalogue;
-        let sources = labels
-            .iter()
-            .map(|one| Item::Source("labels", one))
-            .chain(scores.iter().map(|one| Item::Source("scores", one)));
-        sets.iter().map(Item::Set).chain(sources)
+    /// The Library's selection, while that is on screen.
+    pub(super) fn item(&self) -> Option<Item<'_>> {
+        self.catalogue.items().nth(self.library_row).filter(|_| self.view == View::Library)
     }
 
-    /// The set that a command would act on: in the Library the selected one, or the one that a source was made for.
+    /// The set that a command would act on: in the Library the selected one, or the one that the selection was made from.
     pub(super) fn set_in_view(&self) -> Option<&str> {
-        match self.items().nth(self.library_row).filter(|_| self.view == View::Library) {
-            Some(Item::Set(set)) => Some(&set.name),
-            Some(Item::Source(_, SourceInfo { origin: Origin::Rollouts { set, .. }, .. })) => Some(set),
-            Some(Item::Source(_, source)) => self
-                .catalogue
-                .sets
-                .iter()
-                .rfind(|set| set.origin == source.origin && set.created <= source.created)
-                .map(|set| &*set.name),
-            None => self.browse.set.as_ref().map(|set| &*set.name),
-        }
+        let Some(item) = self.item() else { return self.browse.set.as_ref().map(|set| &*set.name) };
+        let imported_with =
+            || self.catalogue.sets.iter().rfind(|set| set.origin == *item.origin && set.created <= item.created);
+        if item.kind == "set" { Some(item.name) } else { item.origin.set().or_else(|| Some(&*imported_with()?.name)) }
     }
 
     pub(super) fn labels_in_view(&self) -> Option<&SourceInfo> {
-        match (self.view, self.items().nth(self.library_row)) {
-            (View::Library, Some(Item::Source("labels", source))) => Some(source),
-            (View::Library, _) => None,
-            _ => self.catalogue.labels.iter().find(|source| Some(&*source.name) == self.browse.labels()),
-        }
+        let name = self.item().map_or(self.browse.labels(), |item| (item.kind == "labels").then_some(item.name))?;
+        self.catalogue.labels.iter().find(|source| source.name == name)
     }
 
     /// The selected step's rollouts, by answer.

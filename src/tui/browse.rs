@@ -1,13 +1,13 @@
 //! Where the user is in a set, and the rows that have been read for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::link::Link;
-use crate::domain::{Candidate, Catalogue, HUMAN, Labelling, Origin, Record, SetInfo};
+use crate::domain::{Aggregate, Candidate, Catalogue, HUMAN, Labelling, Origin, Record, SetInfo, SolutionId};
 use crate::filter::Filter;
-use crate::server::protocol::{Explanation, Find, Open, Summaries, Summary, Why};
+use crate::server::protocol::{Explanation, Find, Open, Shown, Summaries, Summary, Why};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Pane {
@@ -38,6 +38,12 @@ pub struct Browse {
     pub chosen_labels: Option<String>,
     /// The names of labels, in the order that they are shown by default.
     preferred: Vec<String>,
+    /// The scores that the candidates are ordered by, best first.
+    pub order: Option<String>,
+    /// The sources whose columns the user has put away.
+    hidden: BTreeSet<String>,
+    /// The solutions that the server knows to have been on screen with their labels.
+    confessed: HashSet<SolutionId>,
     pub summaries: BTreeMap<u32, Summary>,
     pub records: Vec<Record>,
     opened: Option<u32>,
@@ -110,6 +116,12 @@ impl Browse {
                 let filter = self.search.as_ref().map(|search| search.filter.clone());
                 self.records = link.ask(Open { set: set.name.clone(), member, filter })?;
             }
+            if let Some(order) = &self.order {
+                let score = |record: &Record| {
+                    record.candidate.as_ref().and_then(|solution| lowest(solution, order)).unwrap_or(f64::MIN)
+                };
+                self.records.sort_by(|a, b| score(b).total_cmp(&score(a)));
+            }
             self.opened = member;
             // Under a filter, rows can come and go, and the selection must stay on its solution.
             if selected.is_some() && self.record().and_then(Record::solution_id) != selected {
@@ -131,6 +143,30 @@ impl Browse {
             let why = |(solution, step, labels)| link.ask(Why { solution, step, labels: Some(labels) });
             self.explanation = wanted.clone().map(why).transpose()?;
             self.explained = wanted;
+        }
+        Ok(())
+    }
+
+    /// Tells the server whose machine labels are about to be on screen, since a review of those is no longer blind.
+    pub fn confess(&mut self, link: &mut Link, reviewer: &str) -> Result<()> {
+        let is_labelled = |one: &Candidate| !one.scores.is_empty() || one.labels.keys().any(|name| name != HUMAN);
+        let labelled = self.records.iter().filter(|record| record.candidate.as_ref().is_some_and(is_labelled));
+        let solutions =
+            Vec::from_iter(labelled.filter_map(Record::solution_id).filter(|id| !self.confessed.contains(id)));
+        if !solutions.is_empty() {
+            link.ask(Shown { reviewer: reviewer.to_owned(), solutions: solutions.clone() })?;
+            self.confessed.extend(solutions);
+        }
+        Ok(())
+    }
+
+    /// Selects a problem, and if there is a `place`, that solution's step.
+    pub fn go_to(&mut self, link: &mut Link, member: u32, place: Option<(SolutionId, usize)>) -> Result<()> {
+        (self.search, self.problem, self.candidate, self.step, self.opened) = (None, member as usize, 0, None, None);
+        self.read_selection(link)?;
+        if let Some((solution, step)) = place {
+            self.candidate = self.records.iter().position(|record| record.solution_id() == Some(solution)).unwrap_or(0);
+            (self.step, self.pane) = (Some(step), Pane::Steps);
         }
         Ok(())
     }
@@ -191,6 +227,48 @@ impl Browse {
         self.chosen_labels = next.map(str::to_owned);
     }
 
+    /// From the set's own order through each source of scores, and back.
+    pub fn next_order(&mut self) -> Result<()> {
+        let names = self.score_names();
+        ensure!(!names.is_empty() || self.order.is_some(), "this problem has no scores: S scores the set");
+        let next = names.into_iter().find(|&name| Some(name) > self.order.as_deref()).map(str::to_owned);
+        self.order = next;
+        (self.candidate, self.step, self.opened) = (0, None, None);
+        Ok(())
+    }
+
+    /// The scores to show beside each candidate: those that order them, else the first that have a column.
+    pub fn scores(&self) -> Option<&str> {
+        self.order.as_deref().or_else(|| self.score_names().into_iter().find(|name| !self.hidden.contains(*name)))
+    }
+
+    /// This problem's scores and other labels, each with whether its column is shown.
+    pub fn columns(&self) -> Vec<(&str, bool)> {
+        let others = self.covering().filter(|&name| name != HUMAN && Some(name) != self.labels());
+        self.score_names().into_iter().chain(others).map(|name| (name, self.shows(name))).collect()
+    }
+
+    pub fn shows(&self, source: &str) -> bool {
+        !self.hidden.contains(source)
+    }
+
+    pub fn toggle_column(&mut self, index: usize) {
+        if let Some(name) = self.columns().get(index).map(|(name, _)| (*name).to_owned())
+            && !self.hidden.remove(&name)
+        {
+            self.hidden.insert(name);
+        }
+    }
+
+    fn score_names(&self) -> BTreeSet<&str> {
+        self.records
+            .iter()
+            .flat_map(|record| &record.candidate)
+            .flat_map(|one| one.scores.keys())
+            .map(String::as_str)
+            .collect()
+    }
+
     fn covering(&self) -> impl Iterator<Item = &str> {
         let covers = |name: &&String| {
             self.records.iter().flat_map(|record| &record.candidate).any(|one| one.labels.contains_key(*name))
@@ -217,6 +295,11 @@ impl Browse {
             self.step = None;
         }
     }
+}
+
+/// A solution's score from one source.
+pub fn lowest(solution: &Candidate, scores: &str) -> Option<f64> {
+    Aggregate::Lowest.of(solution.scores.get(scores)?)
 }
 
 /// An index into `count` rows, moved and kept within them.

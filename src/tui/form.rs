@@ -51,7 +51,8 @@ impl Form {
     pub fn new(task: Task, command: &'static str, fields: &[(&str, &str)]) -> Self {
         let mut cli = Cli::command();
         cli.build();
-        let arguments = || cli.find_subcommand(command).into_iter().flat_map(clap::Command::get_arguments);
+        let found = command.split(' ').try_fold(&cli, |outer, name| outer.find_subcommand(name));
+        let arguments = || found.into_iter().flat_map(clap::Command::get_arguments);
         let field = |&(id, suggested): &(&str, &str)| {
             let argument =
                 arguments().find(|argument| argument.get_id() == id).expect("a form lists its command's arguments");
@@ -94,7 +95,7 @@ impl Form {
         let mut fields: Vec<_> = self.fields.iter().filter(|field| field.value() != field.default).collect();
         // The arguments with no flag come first, in the command's own order, which forms keep.
         fields.sort_by_key(|field| matches!(field.kind, Kind::Flag | Kind::Switch));
-        [self.command.to_owned()].into_iter().chain(fields.into_iter().flat_map(Field::words)).collect()
+        self.command.split(' ').map(str::to_owned).chain(fields.into_iter().flat_map(Field::words)).collect()
     }
 
     pub fn progress(&self) -> Option<Progress> {
@@ -129,17 +130,24 @@ impl Form {
         }
     }
 
-    fn start(&mut self, place: &Place) -> Result<()> {
+    pub fn parse(&self, place: &Place) -> Result<Cli> {
         let mut words = self.words();
         ensure!(!words.iter().any(|word| word == "-"), "the workbench has no stdin or stdout to spare: give a file");
-        ensure!(self.task != Task::Export || !self.value("--output").is_empty(), "give a file to write in --output");
+        ensure!(
+            ![Task::Export, Task::Report].contains(&self.task) || !self.value("--output").is_empty(),
+            "give a file to write in --output"
+        );
         words.extend(self.task.is_job().then(|| "--detach".to_owned()));
         let mut cli = Cli::try_parse_from(["stepherd".to_owned()].into_iter().chain(words)).map_err(|error| {
             let text = error.to_string();
             anyhow!("{}", text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default())
         })?;
         cli.workspace = Some(place.folder.clone());
-        let capture = Arc::new(Capture::default());
+        Ok(cli)
+    }
+
+    fn start(&mut self, place: &Place) -> Result<()> {
+        let (cli, capture) = (self.parse(place)?, Arc::new(Capture::default()));
         let console = capture.clone();
         self.running = Some((std::thread::spawn(move || cli.run(&*console)), capture));
         Ok(())

@@ -5,13 +5,27 @@ use anyhow::{Context, Result};
 use super::App;
 use super::form::Form;
 use super::keys::View;
-use crate::domain::Origin;
+use crate::domain::{Origin, Role};
+use crate::server::JobState;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Task {
     Generate,
     Annotate,
     Extend,
+    /// Annotation by another method than rollouts.
+    Label,
+    Prm,
+    Orm,
+    Sft,
+    Rft,
+    Score,
+    Eval,
+    Review,
+    Verify,
+    Audit,
+    Compare,
+    Report,
     Import,
     Export,
     Sample,
@@ -34,9 +48,17 @@ const SAMPLING: [(&str, &str); 8] = [
     ("template", ""),
 ];
 
+const TRAINING: [&str; 11] =
+    ["val", "epochs", "rate", "batch", "rank", "full", "limit", "sample", "seed", "precision", "template"];
+
 impl Task {
     pub fn is_job(self) -> bool {
-        matches!(self, Self::Generate | Self::Annotate | Self::Extend)
+        use Task::*;
+        matches!(self, Generate | Annotate | Extend | Label | Prm | Orm | Sft | Rft | Score | Eval)
+    }
+
+    pub fn opens_a_screen(self) -> bool {
+        matches!(self, Self::Review | Self::Verify | Self::Audit | Self::Compare)
     }
 
     pub fn form(self, app: &App) -> Result<Form> {
@@ -47,24 +69,37 @@ impl Task {
         let labels = || app.labels_in_view().context("there are no labels here");
         let solution =
             || Ok::<_, anyhow::Error>(app.browse.solution_id().context("there is no solution here")?[..12].to_owned());
-        let sets = || app.catalogue.sets.iter().map(|set| &set.name);
-        let new_set =
-            |suffix| free_name(&format!("{set}-{suffix}"), sets().chain(app.status.jobs.iter().map(|job| &job.name)));
+        let new_set = |suffix| free_name(app, "set", &format!("{set}-{suffix}"));
         let form = |command, fields: &[(&str, &str)]| Ok(Form::new(self, command, fields));
+        // The selected model, or else the newest, if it is of a role that the command takes.
+        let model = |takes: fn(Role) -> bool| {
+            let fitting = || app.catalogue.models.iter().filter(|model| takes(model.role));
+            let selected =
+                fitting().find(|model| app.item().is_some_and(|item| (item.kind, item.name) == ("model", &model.name)));
+            selected.or(fitting().next_back()).map_or("", |model| &model.name)
+        };
+        let train = |command: &'static str, own: &[(&str, &str)]| {
+            let name = free_name(app, "model", command.trim_start_matches("train "));
+            form(
+                command,
+                &[&[("name", &*name)], own, &[("model", ""), on_set, filter], &TRAINING.map(|id| (id, ""))].concat(),
+            )
+        };
+        let shown_labels = app.labels_in_view().map_or("", |labels| &labels.name);
+        let selection = [filter, ("limit", ""), ("sample", ""), ("seed", ""), ("precision", "")];
         match self {
             Self::Generate => form(
                 "generate",
-                &[&[("name", &*new_set("solved")), ("n", ""), ("model", ""), on_set, filter], &SAMPLING[..]].concat(),
+                &[
+                    &[("name", &*new_set("solved")), ("n", ""), ("model", ""), on_set, filter],
+                    &SAMPLING[..],
+                    &[("guide", ""), ("width", "")],
+                ]
+                .concat(),
             ),
             Self::Annotate => {
-                let taken = app
-                    .catalogue
-                    .labels
-                    .iter()
-                    .map(|source| &source.name)
-                    .chain(app.status.jobs.iter().map(|job| &job.name));
                 let own = [
-                    ("name", &*free_name("mc", taken)),
+                    ("name", &*free_name(app, "labels", "mc")),
                     ("n", ""),
                     ("completer", ""),
                     ("strategy", ""),
@@ -82,6 +117,54 @@ impl Task {
                     "annotate",
                     &[("n", &(2 * n).to_string()), ("extend", &labels.name), on_set, filter, ("limit", "")],
                 )
+            }
+            Self::Label => {
+                let own = [
+                    ("method", "rule"),
+                    ("name", &*free_name(app, "labels", "labels")),
+                    ("model", ""),
+                    ("references", ""),
+                    ("from", ""),
+                ];
+                form("annotate", &[&own[..], &[on_set], &selection].concat())
+            }
+            Self::Prm => train("train prm", &[("labels", shown_labels), ("soft", ""), ("keep_unsolved", "")]),
+            Self::Orm => train("train orm", &[]),
+            Self::Sft => train("train sft", &[("solutions", "")]),
+            Self::Rft => train("train rft", &[("n", ""), ("temperature", ""), ("max_tokens", "")]),
+            Self::Score => {
+                let model = model(|role| role != Role::Policy);
+                let name = free_name(app, "scores", if model.is_empty() { "scores" } else { model });
+                form("score", &[&[("model", model), ("name", &name), on_set, ("layout", "")], &selection[..]].concat())
+            }
+            Self::Eval => {
+                let own = [
+                    ("model", model(|role| role == Role::Policy)),
+                    ("name", &*new_set("greedy")),
+                    on_set,
+                    ("max_tokens", ""),
+                ];
+                form("eval", &[&own[..], &selection].concat())
+            }
+            Self::Review => form("review", &[("queue", ""), filter, ("reviewer", &app.reviewer), ("seed", ""), on_set]),
+            Self::Verify => {
+                form("verify", &[("scores", ""), ("aggregate", ""), on_set, filter, ("by", ""), ("seed", "")])
+            }
+            Self::Audit => {
+                let own = [
+                    ("labels", shown_labels),
+                    ("scores", ""),
+                    ("against", ""),
+                    ("picked", ""),
+                    ("threshold", ""),
+                    ("neutral", ""),
+                ];
+                form("audit", &[&own[..], &[on_set, filter, ("by", ""), ("margin", "")]].concat())
+            }
+            Self::Compare => form("compare", &[("sets", set), filter, ("by", ""), ("seed", "")]),
+            Self::Report => form("report", &[("output", &format!("{set}.html")), ("format", ""), on_set]),
+            Self::Export if let Some(item) = app.item().filter(|item| item.kind == "model") => {
+                form("export", &[("output", ""), ("model", item.name)])
             }
             Self::Import => {
                 let ids = ["file", "name", "preview", "format", "map", "split", "separator", "skip_bad_rows", "prefix"];
@@ -120,7 +203,15 @@ impl Task {
     }
 }
 
-fn free_name<'a>(stem: &str, taken: impl Iterator<Item = &'a String> + Clone) -> String {
-    let mut names = [stem.to_owned()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
-    names.find(|name| taken.clone().all(|taken| taken != name)).unwrap_or_default()
+/// One that nothing of this kind has, and no job.
+fn free_name(app: &App, kind: &str, stem: &str) -> String {
+    let is_taken = |name: &str| {
+        app.catalogue.items().any(|item| (item.kind, item.name) == (kind, name))
+            || app.status.jobs.iter().any(|job| job.name == name && job.state != JobState::Done)
+    };
+    [stem.to_owned()]
+        .into_iter()
+        .chain((2..).map(|number| format!("{stem}-{number}")))
+        .find(|name| !is_taken(name))
+        .unwrap_or_default()
 }

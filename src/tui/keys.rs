@@ -3,19 +3,49 @@
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::forms::Task;
+use crate::domain::{Judgement, ReviewKind};
 use crate::server;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum View {
     Browse,
     Rollouts,
+    Review,
+    Results,
+    Cases,
     Jobs,
     Library,
 }
 
-/// Each with its key. 2 and 3 are kept for screens that belong between.
-pub const TABS: [(char, &str, View); 3] =
-    [('1', "Browse", View::Browse), ('4', "Jobs", View::Jobs), ('5', "Library", View::Library)];
+impl View {
+    /// The tab that it belongs to.
+    pub fn tab(self) -> Self {
+        match self {
+            Rollouts => Browse,
+            Cases => Results,
+            tab => tab,
+        }
+    }
+}
+
+/// Each with its key.
+pub const TABS: [(char, &str, View); 5] = [
+    ('1', "Browse", Browse),
+    ('2', "Review", Review),
+    ('3', "Results", Results),
+    ('4', "Jobs", Jobs),
+    ('5', "Library", Library),
+];
+
+/// A question that the next key answers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Choice {
+    Mark,
+    Train,
+    Flag,
+    Columns,
+    Cancel,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -28,14 +58,25 @@ pub enum Action {
     NextTab(isize),
     Open,
     Back,
-    Mark,
+    Choose(Choice),
+    Judge(Judgement),
+    Flag(ReviewKind),
+    Note,
+    Undo,
+    Skip,
+    Reveal,
+    NextStudy(isize),
     Filter,
     NextLabels,
+    Order,
+    /// Shows or hides one of the sources' columns.
+    Column(usize),
     Zoom,
     Prompt,
     Form(Task),
     Job(server::Action),
     Help,
+    Nothing,
     Suspend,
     Quit,
 }
@@ -62,14 +103,44 @@ const fn bind(
 }
 
 use Action as A;
-use View::{Browse, Jobs, Library, Rollouts};
+use View::{Browse, Cases, Jobs, Library, Results, Review, Rollouts};
+
+/// Everywhere but Review, where `g` is a verdict.
+const LISTS: &[View] = &[Browse, Rollouts, Results, Cases, Jobs, Library];
 
 pub const BINDINGS: &[Binding] = &[
     bind("enter", A::Open, &[Browse], "rollouts", "open the rollouts behind this step's label"),
     bind("enter", A::Open, &[Jobs], "open", "browse what this job makes"),
     bind("enter", A::Open, &[Library], "open", "browse this set, or a set with these labels"),
     bind("esc", A::Back, &[Rollouts], "back", "go back to Browse"),
-    bind("m", A::Mark, &[Browse, Rollouts], "mark", "mark this step: then g good, n neutral, b bad or u unsure"),
+    bind("g", A::Judge(Judgement::Good), &[Review], "good", "the step is right"),
+    bind("n", A::Judge(Judgement::Neutral), &[Review], "neutral", "it is neither progress nor a mistake"),
+    bind("b", A::Judge(Judgement::Bad), &[Review], "bad", "it is wrong, which ends the solution"),
+    bind("u", A::Judge(Judgement::Unsure), &[Review], "unsure", "you cannot tell"),
+    bind("U backspace", A::Undo, &[Review], "undo", "take back the last verdict"),
+    bind("s", A::Skip, &[Review], "skip", "leave this solution for the end of the queue"),
+    bind("v", A::Reveal, &[Review], "reveal", "browse the labels and rollouts of the solution just finished"),
+    bind("c", A::Note, &[Review], "note", "write a note to go with the next verdict or flag"),
+    bind("f", A::Choose(Choice::Flag), &[Review], "flag", "flag a wrong gold, a misread answer or a bad split"),
+    bind("o", A::Form(Task::Review), &[Review], "queue", "choose the queue, the reviewer or the seed"),
+    bind("enter", A::Open, &[Results], "cases", "list the cases that this cell counts"),
+    bind("enter", A::Open, &[Cases], "open", "browse this case"),
+    bind("esc", A::Back, &[Cases], "back", "go back to the tables"),
+    bind("tab", A::NextStudy(1), &[Results], "next", "the set's next result"),
+    bind("backtab", A::NextStudy(-1), &[Results], "", "its previous result"),
+    bind("l right", A::Across(1), &[Results], "", "next cell"),
+    bind("h left", A::Across(-1), &[Results], "", "previous cell"),
+    bind("v", A::Form(Task::Verify), &[Results], "verify", "best of N, with chosen scores"),
+    bind("a", A::Form(Task::Audit), &[Results], "audit", "audit any labels or scores against any others"),
+    bind("c", A::Form(Task::Compare), &[Results], "compare", "compare models' accuracy on the same problems"),
+    bind("e", A::Form(Task::Report), &[Results], "export", "write the set's results as HTML, Markdown, CSV or LaTeX"),
+    bind(
+        "m",
+        A::Choose(Choice::Mark),
+        &[Browse, Rollouts],
+        "mark",
+        "mark this step: then g good, n neutral, b bad or u unsure",
+    ),
     bind("l right tab", A::Across(1), &[Browse], "pane", "next pane"),
     bind("h left backtab", A::Across(-1), &[Browse], "", "previous pane"),
     bind("p", A::Prompt, &[Rollouts], "prompt", "show the exact prompt"),
@@ -78,11 +149,36 @@ pub const BINDINGS: &[Binding] = &[
     bind("J", A::Scroll(3), &[Rollouts], "", "scroll the rollout down"),
     bind("K", A::Scroll(-3), &[Rollouts], "", "scroll the rollout up"),
     bind("i", A::Form(Task::Import), &[Library], "import", "import a file or a public data set"),
-    bind("e", A::Form(Task::Export), &[Library], "export", "export this set"),
+    bind("e", A::Form(Task::Export), &[Library], "export", "export this set, or this model"),
     bind("s", A::Form(Task::Generate), &[Browse, Jobs, Library], "generate", "sample solutions to this set's problems"),
     bind("a", A::Form(Task::Annotate), &[Browse, Jobs, Library], "annotate", "label this set's steps by rollouts"),
+    bind(
+        "T",
+        A::Choose(Choice::Train),
+        &[Browse, Jobs, Library],
+        "train",
+        "train a reward model or a policy on this set",
+    ),
+    bind(
+        "S",
+        A::Form(Task::Score),
+        &[Browse, Jobs, Library],
+        "score",
+        "score this set's solutions with a reward model",
+    ),
+    bind("E", A::Form(Task::Eval), &[Browse, Jobs, Library], "", "measure a model's greedy accuracy on this set"),
+    bind(
+        "A",
+        A::Form(Task::Label),
+        &[Browse, Jobs, Library],
+        "",
+        "label by rule, NLI or a judge, or from other labels",
+    ),
+    bind("r", A::Show(Review), &[Browse], "", "review this set blind"),
+    bind("O", A::Order, &[Browse], "", "order the candidates by the next scores"),
+    bind("C", A::Choose(Choice::Columns), &[Browse], "", "show or hide a source's column"),
     bind("/", A::Filter, &[Browse], "filter", "filter the problems and their solutions"),
-    bind("esc", A::Back, &[Browse], "", "clear the filter"),
+    bind("esc", A::Back, &[Browse], "", "clear the filter, or go back to the screen that led here"),
     bind("L", A::NextLabels, &[Browse], "labels", "show the next source of labels"),
     bind("z", A::Zoom, &[Browse, Rollouts], "zoom", "read the problem, solution and reasons in full"),
     bind("+", A::Form(Task::Extend), &[Browse, Library], "", "extend the labels with more rollouts"),
@@ -101,15 +197,17 @@ pub const BINDINGS: &[Binding] = &[
     bind("M", A::Form(Task::Merge), &[Library], "merge", "merge sets"),
     bind("p", A::Job(server::Action::Pause), &[Jobs], "pause", "pause this job"),
     bind("r", A::Job(server::Action::Resume), &[Jobs], "resume", "resume this job"),
-    bind("x", A::Job(server::Action::Cancel), &[Jobs], "cancel", "cancel this job, keeping what it has stored"),
-    bind("z", A::Zoom, &[Jobs, Library], "", "read the log or the settings in full"),
+    bind("x", A::Choose(Choice::Cancel), &[Jobs], "cancel", "cancel this job, keeping what it has stored"),
+    bind("z", A::Zoom, &[Review, Results, Jobs, Library], "", "read the problem, the log or the settings in full"),
     bind("j down", A::Move(1), &[], "", "down"),
     bind("k up", A::Move(-1), &[], "", "up"),
     bind("ctrl-d pagedown", A::Move(10), &[], "", "down ten"),
     bind("ctrl-u pageup", A::Move(-10), &[], "", "up ten"),
-    bind("g home", A::Move(isize::MIN), &[], "", "to the top"),
-    bind("G end", A::Move(isize::MAX), &[], "", "to the bottom"),
+    bind("g home", A::Move(isize::MIN), LISTS, "", "to the top"),
+    bind("G end", A::Move(isize::MAX), LISTS, "", "to the bottom"),
     bind("1", A::Show(Browse), &[], "", "Browse"),
+    bind("2", A::Show(Review), &[], "", "Review"),
+    bind("3", A::Show(Results), &[], "", "Results"),
     bind("4", A::Show(Jobs), &[], "", "Jobs"),
     bind("5", A::Show(Library), &[], "", "Library"),
     bind("]", A::NextTab(1), &[], "", "next screen"),
@@ -148,7 +246,7 @@ mod tests {
 
     #[test]
     fn no_key_means_two_things_on_one_screen() {
-        for view in [Browse, Rollouts, Jobs, Library] {
+        for view in LISTS.iter().copied().chain([Review]) {
             let mut seen = std::collections::HashSet::new();
             for key in bindings(view).flat_map(|binding| binding.keys.split(' ')) {
                 assert!(seen.insert(key), "{key} in {view:?}");

@@ -5,8 +5,12 @@ mod browse;
 mod draw;
 mod form;
 mod forms;
+mod jobs;
 mod keys;
 mod link;
+mod overlay;
+mod results;
+mod review;
 mod terminal;
 
 use std::io::IsTerminal;
@@ -23,13 +27,14 @@ pub use draw::draw;
 pub use terminal::Screen;
 
 use crate::server::Place;
+use crate::server::protocol::Session;
 
 /// How long typed-ahead keys may put off the next frame.
 const FRAME: Duration = Duration::from_millis(16);
 
-pub fn run(place: Place) -> Result<()> {
+pub fn run(place: Place, session: Option<Session>) -> Result<()> {
     ensure!(std::io::stdout().is_terminal(), "the workbench needs a terminal: `stepherd --help` lists the commands");
-    let mut app = App::open(place)?;
+    let mut app = App::open(place, session)?;
     let told_to_end = Arc::new(AtomicBool::new(false));
     // Not SIGHUP: there is then no terminal to restore, and crossterm would read its end for ever.
     for signal in [SIGTERM, SIGINT] {

@@ -1,17 +1,17 @@
-//! The decoder against candle-transformers, against itself in other batches, and against finite differences.
+//! The decoder against candle-transformers, and against itself in other batches.
 
 use std::collections::HashMap;
 
-use candle_core::{DType, Device, Tensor, Var};
+use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::{llama, mistral, qwen2, qwen3};
 use serde_json::{Value, from_value};
 use stepherd::domain::Precision;
-use stepherd::model::{Adapter, Backend, Batch, Cache, Checkpoint, Config, Decoder, PAGE, PageId};
+use stepherd::model::{Backend, Batch, Cache, Checkpoint, Config, Decoder, PAGE, PageId};
 
 use crate::support::tiny;
 
-const FAMILIES: [&str; 4] = ["llama", "mistral", "qwen2", "qwen3"];
+pub const FAMILIES: [&str; 4] = ["llama", "mistral", "qwen2", "qwen3"];
 
 /// Takes the next tokens and their position, and gives the logits after them.
 pub type Oracle = Box<dyn FnMut(&[u32], usize) -> Vec<f32>>;
@@ -46,7 +46,7 @@ pub fn oracle(config: Value, tensors: HashMap<String, Tensor>) -> Oracle {
     })
 }
 
-fn backend(precision: Precision, fused: bool) -> Backend {
+pub fn backend(precision: Precision, fused: bool) -> Backend {
     Backend { fused, ..Backend::new(Device::Cpu, precision).unwrap() }
 }
 
@@ -56,7 +56,7 @@ fn load(family: &str, dtype: DType, backend: Backend) -> Decoder {
     Decoder::load(&Checkpoint::open(folder.path()).unwrap(), backend).unwrap()
 }
 
-fn sequence(length: usize, seed: u64) -> Vec<u32> {
+pub fn sequence(length: usize, seed: u64) -> Vec<u32> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..length).map(|_| random.u32(..20)).collect()
 }
@@ -156,70 +156,6 @@ fn shared_and_copied_pages_give_the_logits_of_private_ones() {
         let private = logits(&decoder, &[&[&second[..], &[9]].concat()], &[100]).remove(0);
         assert!(distance(&shared, &private[PAGE..]) <= if fused { 0.0 } else { 1e-5 });
     }
-}
-
-/// Checks every variable's gradient against a central difference, along the gradient and along a random direction.
-fn check_gradients(decoder: impl Fn() -> Decoder, adapter: Option<&Adapter>, variables: &[Var]) {
-    let mut random = fastrand::Rng::with_seed(9);
-    let (batch, _) = tree();
-    let weights = tiny::noise(&[batch.len(), 20], 1.0, &mut random);
-    let loss = || {
-        let decoder = decoder();
-        let mut cache = Cache::new(&decoder.config, &decoder.backend, 3).unwrap();
-        (decoder.logits(&decoder.forward(&batch, &mut cache, adapter).unwrap()).unwrap() * &weights)
-            .unwrap()
-            .sum_all()
-            .unwrap()
-    };
-    let dot = |a: &Tensor, b: &Tensor| f64::from((a * b).unwrap().sum_all().unwrap().to_scalar::<f32>().unwrap());
-    let gradients = loss().backward().unwrap();
-    for (index, variable) in variables.iter().enumerate() {
-        let gradient = gradients.get(variable).unwrap_or_else(|| panic!("variable {index} has no gradient")).detach();
-        let (size, start) = (dot(&gradient, &gradient).sqrt(), variable.detach().copy().unwrap());
-        for direction in [gradient.clone(), tiny::noise(variable.dims(), 1.0, &mut random)] {
-            let direction = (&direction / dot(&direction, &direction).sqrt()).unwrap();
-            let step = (0.1 / size).min(0.01);
-            let [up, down, _] = [step, -step, 0.0].map(|step| {
-                variable.set(&(&start + (&direction * step).unwrap()).unwrap()).unwrap();
-                f64::from(loss().to_scalar::<f32>().unwrap())
-            });
-            let (measured, claimed) = ((up - down) / (2.0 * step), dot(&gradient, &direction));
-            assert!((measured - claimed).abs() < 0.01 * size, "variable {index}: {measured} against {claimed}");
-        }
-    }
-}
-
-#[test]
-fn every_weight_gets_its_gradient_through_the_sampling_forward_pass() {
-    for (family, fused) in [("llama", true), ("qwen2", true), ("qwen3", true), ("qwen3", false)] {
-        let config = Config::parse(&tiny::config(family).to_string()).unwrap();
-        let variable = |(name, tensor)| (name, Var::from_tensor(&tensor).unwrap());
-        let variables: std::collections::BTreeMap<_, _> = tiny::tensors(family).into_iter().map(variable).collect();
-        let find = |name: &str| Ok(variables.get(name).map(|variable| variable.as_tensor().clone()));
-        let decoder = || Decoder::new(config.clone(), backend(Precision::F32, fused), &find).unwrap();
-        check_gradients(decoder, None, &variables.values().cloned().collect::<Vec<_>>());
-    }
-}
-
-#[test]
-fn an_adapter_starts_as_nothing_and_gets_its_gradients_through_packed_weights() {
-    let (config, tensors) = (Config::parse(&tiny::config("qwen2").to_string()).unwrap(), tiny::tensors("qwen2"));
-    let decoder =
-        || Decoder::new(config.clone(), backend(Precision::F32, true), &|name| Ok(tensors.get(name).cloned())).unwrap();
-    let adapter = Adapter::new(&config, 4, 8.0, 0, &Device::Cpu).unwrap();
-    let [sampled, trained] = [None, Some(&adapter)].map(|adapter| {
-        let decoder = decoder();
-        let mut cache = Cache::new(&config, &decoder.backend, 3).unwrap();
-        decoder.forward(&tree().0, &mut cache, adapter).unwrap().to_vec2::<f32>().unwrap()
-    });
-    assert_eq!(sampled, trained);
-    let mut random = fastrand::Rng::with_seed(3);
-    adapter
-        .variables()
-        .iter()
-        .for_each(|variable| variable.set(&tiny::noise(variable.dims(), 0.4, &mut random)).unwrap());
-    assert_eq!(adapter.variables().len(), 2 * 7 * config.layers);
-    check_gradients(decoder, Some(&adapter), &adapter.variables());
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! The integration tests, in one binary so that the dependencies are linked once.
 
+mod audits;
 mod corrections;
 mod crashes;
 mod decoder;
 mod files;
+mod gradients;
 mod jobs;
+mod oracle;
 mod prompts;
 mod real;
 mod remote;
@@ -12,3 +15,5 @@ mod screens;
 mod server;
 mod support;
 mod terminal;
+mod training;
+mod verification;

@@ -42,7 +42,12 @@ fn greedy_text_matches_candle_transformers() {
 
     let decoder =
         Decoder::load(&Checkpoint::open(&folder).unwrap(), Backend::new(Device::Cpu, Precision::F32).unwrap());
-    let mut engine = LocalEngine::new(Arc::new(decoder.unwrap()), tokenizer, 1 << 28).unwrap();
+    let mut engine = LocalEngine::new(
+        stepherd::model::Network { decoder: Arc::new(decoder.unwrap()), adapter: None },
+        tokenizer,
+        1 << 28,
+    )
+    .unwrap();
     let decoding = Decoding { temperature: 0.0, top_p: 1.0, max_tokens: 48 };
     engine
         .submit(Request { prompt, samples: vec![Sample { ticket: 0, seed: 0 }], decoding, ending: Ending::Never })

@@ -2,6 +2,7 @@
 
 mod number;
 
+pub use self::number::is_exact;
 use self::number::with_unit_letter;
 use super::algebra::{Algebra, Value};
 use super::parse::parse;
@@ -9,6 +10,7 @@ use super::token::{Commas, tokens};
 use super::tree::{Function, Joiner, Node, Sign};
 use super::{MAX_ANSWER_BYTES, region, word};
 
+#[derive(Clone, Copy)]
 pub struct Comparison {
     pub same: Option<bool>,
     pub rule: &'static str,
@@ -39,6 +41,12 @@ pub fn compare(gold: &str, given: &str) -> Comparison {
     let same = judge.same(gold_list.as_ref().unwrap_or(&gold_tree), given_list.as_ref().unwrap_or(&given_tree));
     let rounded = judge.rounded && same == Some(true);
     Comparison { same, rule: if rounded { "rounded gold" } else { judge.rule.unwrap_or("same notation") }, rounded }
+}
+
+/// Whether `text` is less than one in the last of `places` decimals from `centre`.
+pub fn is_within(text: &str, centre: &num_rational::BigRational, places: usize) -> Option<bool> {
+    let mut judge = Judge { algebra: Algebra::new(), rule: None, rounded: false };
+    judge.within(centre, &number::last_place(places), &parse(&tokens(text, Commas::Group))?)
 }
 
 struct Judge {

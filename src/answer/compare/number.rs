@@ -13,6 +13,11 @@ use crate::answer::unit::{self, Conversion, Unit};
 const ROUNDED_PLACES: usize = 5;
 const HALF_DAY: u32 = 12 * 3600;
 
+/// Whether it stands for its own value alone.
+pub fn is_exact(number: &Number) -> bool {
+    !matches!(number.form, Form::Cut { .. } | Form::Decimal { places: ROUNDED_PLACES.. })
+}
+
 impl Judge {
     pub(super) fn values(&mut self, gold: &Node, given: &Node) -> Option<bool> {
         self.apply(if gold.is_constant() && given.is_constant() { "exact number" } else { "expression" });
@@ -55,7 +60,7 @@ impl Judge {
     }
 
     /// Whether `node` is less than `margin` from `centre`. The end nearer zero counts, as halves round away from it.
-    fn within(&mut self, centre: &BigRational, margin: &BigRational, node: &Node) -> Option<bool> {
+    pub(super) fn within(&mut self, centre: &BigRational, margin: &BigRational, node: &Node) -> Option<bool> {
         let value = self.algebra.evaluate(node)?;
         if !node.is_constant() {
             return Some(false);
@@ -139,7 +144,7 @@ impl Judge {
     }
 }
 
-fn last_place(places: usize) -> BigRational {
+pub(super) fn last_place(places: usize) -> BigRational {
     BigRational::new(1.into(), literal::power_of_ten(places))
 }
 

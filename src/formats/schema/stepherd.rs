@@ -53,11 +53,12 @@ fn review(value: Value, steps: usize) -> Result<Review> {
         note: row.optional("note", value::text)?,
         queue: row.optional("queue", value::text)?,
         blind: row.optional("blind", value::boolean)?.unwrap_or(false),
+        kind: row.optional("kind", |value| Ok(serde_json::from_value(value)?))?.unwrap_or_default(),
     })
 }
 
 pub fn read_review(row: &mut Row, context: &mut Context) -> Result<Parsed> {
-    let fields = ["step", "verdict", "reviewer", "time", "note", "queue", "blind"];
+    let fields = ["step", "verdict", "reviewer", "time", "note", "queue", "blind", "kind"];
     let review: Metadata = fields.into_iter().map(|field| (field.to_owned(), row.take(field))).collect();
     row.fields.insert("reviews".to_owned(), json!([review]));
     row.take("solution");

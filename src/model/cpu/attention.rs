@@ -91,9 +91,8 @@ impl Shape {
     fn attend<P: Pair>(self, heads: &mut [Vec<P>], batch: &Batch, [q, k, v]: [&[f32]; 3]) -> Vec<f32> {
         let output = Output::new(batch.len(), heads.len() * self.group * self.width);
         heads.par_iter_mut().enumerate().for_each(|(index, head)| {
-            dispatch!(level(), _simd => for token in 0..batch.len() {
+            dispatch!(level(), _simd => for (token, (page, slot)) in batch.stores() {
                 let part = (token * self.kv_heads + index) * self.width;
-                let (page, slot) = batch.slot(token);
                 let ahead = batch.slot((token + 2).min(batch.len() - 1)).0;
                 prefetch(head.as_ptr().wrapping_add(self.page(ahead).start), self.padded / 2);
                 self.store(self.page_mut(head, page), slot, &k[part..][..self.width], &v[part..][..self.width]);

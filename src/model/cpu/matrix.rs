@@ -68,8 +68,26 @@ impl Matrix {
         }
     }
 
-    /// The weights as they are stored, row-major: what a gradient goes back through.
-    pub fn unpack(&self) -> Vec<f32> {
+    /// `Wᵀ` in the same type: what a gradient goes back through.
+    pub fn transposed(&self) -> Self {
+        let storage = match self.panels {
+            Panels::F32(_) => Precision::F32,
+            Panels::Bf16(_) => Precision::Bf16,
+            Panels::Int8 { .. } => Precision::Int8,
+        };
+        let (weights, mut turned) = (self.unpack(), vec![0.0; self.outputs * self.inputs]);
+        // A cache line of inputs at a time, so that each line of `weights` is read once.
+        turned.par_chunks_mut(LANES * self.outputs).enumerate().for_each(|(block, rows)| {
+            for (output, row) in weights.chunks(self.inputs).enumerate() {
+                let cells = rows[output..].iter_mut().step_by(self.outputs);
+                cells.zip(&row[block * LANES..]).for_each(|(cell, &weight)| *cell = weight);
+            }
+        });
+        Self::pack(&turned, self.outputs, storage)
+    }
+
+    /// The weights as they are stored, row-major.
+    fn unpack(&self) -> Vec<f32> {
         fn rows<P: Pair>(matrix: &Matrix, pairs: &[P]) -> Vec<f32> {
             let mut weights = vec![0.0; matrix.outputs * matrix.inputs];
             let panels = pairs.par_chunks(matrix.inputs.div_ceil(2));
@@ -89,11 +107,7 @@ impl Matrix {
     }
 
     fn apply_pairs<P: Pair>(&self, x: &[f32], pairs: &[P]) -> Vec<f32> {
-        let even: Cow<[f32]> = match self.inputs % 2 {
-            0 => x.into(),
-            _ => x.chunks(self.inputs).flat_map(|row| row.iter().copied().chain([0.0])).collect(),
-        };
-        let wide = instructions() == "avx512";
+        let (even, wide) = (in_pairs(x, self.inputs), instructions() == "avx512");
         self.by_strips(even.as_chunks::<2>().0, self.inputs.div_ceil(2), pairs, |_, rows, strip, block| {
             with_rows!(rows.len() * PANELS / strip.len(), R => match wide || R == 1 {
                 true => dispatch!(level(), simd => multiply::<_, P, R, PANELS>(simd, rows, strip, block)),
@@ -133,7 +147,15 @@ impl Matrix {
     }
 }
 
-fn pack_pairs<P: Pair>(weights: &[f32], inputs: usize, panels: usize) -> Vec<P> {
+/// The rows of `x`, each with a zero after it if `inputs` is odd.
+pub(super) fn in_pairs(x: &[f32], inputs: usize) -> Cow<'_, [f32]> {
+    match inputs % 2 {
+        0 => x.into(),
+        _ => x.chunks(inputs).flat_map(|row| row.iter().copied().chain([0.0])).collect(),
+    }
+}
+
+pub(super) fn pack_pairs<P: Pair>(weights: &[f32], inputs: usize, panels: usize) -> Vec<P> {
     let mut pairs = vec![P::zeroed(); panels * inputs.div_ceil(2)];
     pairs.par_chunks_mut(inputs.div_ceil(2)).zip(weights.par_chunks(LANES * inputs)).for_each(|(panel, rows)| {
         for (column, row) in rows.chunks(inputs).enumerate() {
@@ -192,7 +214,9 @@ mod tests {
                 let matrix = Matrix::pack(&weights, inputs, storage);
                 let together = matrix.apply(&x);
                 assert!(relative_error(&together, &expected) < tolerance, "{storage:?} {rows}×{inputs}×{outputs}");
-                assert!(relative_error(&matrix.unpack(), &weights) < tolerance, "{storage:?} unpacked");
+                let turned = (0..inputs * outputs).map(|cell| weights[cell % outputs * inputs + cell / outputs]);
+                let error = relative_error(&matrix.transposed().unpack(), &turned.collect::<Vec<_>>());
+                assert!(error < tolerance, "{storage:?} transposed");
                 let alone: Vec<f32> = x.chunks(inputs).flat_map(|row| matrix.apply(row)).collect();
                 assert_eq!(alone, together, "{storage:?}");
             }

@@ -1,14 +1,19 @@
 //! Fused CPU kernels, chosen at run time.
 //!
 //! Every output is summed in one fixed order that depends on its own row alone. That is what makes a row's logits
-//! bit-equal whatever the batch and the thread count. General matrix libraries change their order with the shape.
+//! bit-equal whatever the batch and the thread count. General matrix libraries change their order with the shape, so
+//! one serves only training's gradients and the weights that it changes.
 #![allow(unsafe_code)]
 
+mod adam;
 mod attention;
+mod attention_backward;
 mod draw;
 mod int8;
+mod low_rank;
 mod matrix;
 mod output;
+mod product;
 mod quantise;
 mod rowwise;
 mod tile;
@@ -17,10 +22,14 @@ use std::sync::LazyLock;
 
 use fearless_simd::Level;
 
+pub use adam::{Adam, sum_of_squares};
 pub use attention::Pages;
+pub use attention_backward::attention_backward;
 pub use draw::draw;
+pub use low_rank::LowRank;
 pub use matrix::Matrix;
-pub use rowwise::{add, rms_norm, rope, swiglu};
+pub use product::{View, add_product, product};
+pub use rowwise::{add, rms_norm, rms_norm_backward, rope, softmax, swiglu, swiglu_backward};
 
 /// Columns in a panel, and tokens in a cache page.
 pub const LANES: usize = 16;

@@ -10,17 +10,41 @@ use super::{LANES, level};
 pub fn rms_norm(x: &[f32], weight: &[f32], epsilon: f32) -> Vec<f32> {
     map_rows(x, weight.len(), weight.len(), |_, row, out| {
         dispatch!(level(), simd => {
-            let mut squares = f32x16::splat(simd, 0.0);
-            for lanes in row.chunks(LANES) {
-                let lanes = load(simd, lanes);
-                squares = lanes.mul_add(lanes, squares);
-            }
-            let scale = (squares.reduce_sum() / row.len() as f32 + epsilon).sqrt().recip();
+            let scale = inverse_size(simd, row, epsilon);
             for ((out, value), weight) in out.iter_mut().zip(row).zip(weight) {
                 *out = value * scale * weight;
             }
         })
     })
+}
+
+/// The gradient of [`rms_norm`]'s input, from that of its output.
+pub fn rms_norm_backward(x: &[f32], weight: &[f32], gradient: &[f32], epsilon: f32) -> Vec<f32> {
+    let width = weight.len();
+    map_rows(x, width, width, |index, row, out| {
+        dispatch!(level(), simd => {
+            for ((out, gradient), weight) in out.iter_mut().zip(&gradient[index * width..]).zip(weight) {
+                *out = gradient * weight;
+            }
+            let scale = inverse_size(simd, row, epsilon);
+            let along = dot(simd, out, row) * scale * scale / width as f32;
+            out.iter_mut().zip(row).for_each(|(out, value)| *out = (*out - along * value) * scale);
+        })
+    })
+}
+
+#[inline(always)]
+fn inverse_size<S: Simd>(simd: S, row: &[f32], epsilon: f32) -> f32 {
+    (dot(simd, row, row) / row.len() as f32 + epsilon).sqrt().recip()
+}
+
+#[inline(always)]
+pub fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
+    let mut sums = f32x16::splat(simd, 0.0);
+    for (a, b) in a.chunks(LANES).zip(b.chunks(LANES)) {
+        sums = load(simd, a).mul_add(load(simd, b), sums);
+    }
+    sums.reduce_sum()
 }
 
 /// Turns each head of each token by that token's angles. `cos` and `sin` have half a head's width for each token.
@@ -46,6 +70,35 @@ pub fn swiglu(x: &[f32], width: usize) -> Vec<f32> {
         dispatch!(level(), simd => for (out, (gate, up)) in out.chunks_mut(LANES).zip(inputs) {
             let gate = load(simd, gate);
             store(gate * load(simd, up) / (exp(-gate) + 1.0), out);
+        })
+    })
+}
+
+/// The gradient of [`swiglu`]'s input, from that of its output.
+pub fn swiglu_backward(x: &[f32], gradient: &[f32], width: usize) -> Vec<f32> {
+    map_rows(x, 2 * width, 2 * width, |index, row, out| {
+        let (gates, ups) = out.split_at_mut(width);
+        let outputs = gates.chunks_mut(LANES).zip(ups.chunks_mut(LANES));
+        let inputs = row[..width].chunks(LANES).zip(row[width..].chunks(LANES));
+        let all = outputs.zip(inputs).zip(gradient[index * width..][..width].chunks(LANES));
+        dispatch!(level(), simd => for (((to_gate, to_up), (gate, up)), gradient) in all {
+            let (gate, gradient) = (load(simd, gate), load(simd, gradient));
+            let open = f32x16::splat(simd, 1.0) / (exp(-gate) + 1.0);
+            let silu = gate * open;
+            store(gradient * load(simd, up) * (open + silu - silu * open), to_gate);
+            store(gradient * silu, to_up);
+        })
+    })
+}
+
+/// Of each row times `sharpness`.
+pub fn softmax(x: &[f32], width: usize, sharpness: f32) -> Vec<f32> {
+    map_rows(x, width, width, |_, row, out| {
+        let mut padded = vec![[f32::NEG_INFINITY; LANES]; width.div_ceil(LANES)];
+        padded.as_flattened_mut()[..width].copy_from_slice(row);
+        dispatch!(level(), simd => {
+            let share = exponentiate(simd, &mut padded, sharpness).recip();
+            out.iter_mut().zip(padded.as_flattened()).for_each(|(out, weight)| *out = weight * share);
         })
     })
 }

@@ -77,7 +77,7 @@ pub fn completion(reply: &[u8], request: &Request, sample: Sample) -> Result<Com
     let cut = request.ending.cut(&text);
     text.truncate(cut.unwrap_or(text.len()));
     let truncated = out_of_tokens && cut.is_none();
-    Ok(Completion { ticket: sample.ticket, text, tokens: usage.completion_tokens, truncated })
+    Ok(Completion { ticket: sample.ticket, text, tokens: usage.completion_tokens, ids: Vec::new(), truncated })
 }
 
 /// The words of an error body, wherever this server puts them.

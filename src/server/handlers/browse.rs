@@ -11,7 +11,7 @@ use crate::jobs::select::Sieve;
 use crate::server::protocol::{Find, Found, List, Open, Summaries, Summary};
 
 /// How long one `Find` looks. The client asks again, or stops asking, which is how a search is cancelled.
-const SLICE: Duration = Duration::from_millis(30);
+pub(super) const SLICE: Duration = Duration::from_millis(30);
 const SUMMARY_CHARACTERS: usize = 200;
 
 impl Answer for List {

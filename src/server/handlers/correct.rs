@@ -13,14 +13,14 @@ use crate::store::{Kind, Problem, Source, Store};
 
 impl Answer for Mark {
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Review> {
-        let Self { solution, step, verdict, reviewer, note } = self;
+        let Self { solution, step, verdict, reviewer, note, kind } = self;
         ensure!(!reviewer.trim().is_empty(), "a review needs a name: pass --reviewer NAME");
         let solution = workspace.act(|store| {
             let solution = Named::find(store, &solution)?;
             solution.check_step(step, 1).map(|()| solution.key)
         })?;
         // Never blind: whoever chose this step could see its labels.
-        let review = Review { step, verdict, reviewer, time: Timestamp::now(), note, queue: None, blind: false };
+        let review = Review { step, verdict, reviewer, time: Timestamp::now(), note, queue: None, blind: false, kind };
         workspace.store.add_review(solution, review.clone()).map(|()| review)
     }
 }

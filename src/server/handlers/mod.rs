@@ -5,7 +5,10 @@ mod correct;
 mod export;
 mod import;
 mod jobs;
+mod models;
+mod review;
 mod sets;
+mod studies;
 mod why;
 
 use anyhow::{Context, Result, ensure};

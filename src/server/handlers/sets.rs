@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 
 use super::{Answer, Outlet, Workspace};
-use crate::analysis::{deal, template_of};
-use crate::domain::{Digest, Name, Origin, ProblemId, SetInfo};
+use crate::analysis::deal;
+use crate::domain::{Digest, Name, Origin, SetInfo};
 use crate::jobs::select::{Chosen, choose, shuffled};
 use crate::jobs::{Progress, Selection, Unit};
-use crate::server::protocol::{Combine, Grouping, Split};
+use crate::server::protocol::{Combine, Split};
 use crate::store::{Kind, Store};
 
 impl Answer for Combine {
@@ -38,10 +38,7 @@ impl Split {
         }
         let mut groups: BTreeMap<Digest, Vec<Chosen>> = BTreeMap::new();
         for one in read(store, &self.set, &Selection::default(), outlet)? {
-            let text = one.problem(store)?.text;
-            let group =
-                if self.by == Grouping::Template { Digest::of([template_of(&text)]) } else { ProblemId::of(&text).0 };
-            groups.entry(shuffled(self.seed, group)).or_default().push(one);
+            groups.entry(shuffled(self.seed, self.by.group(&one.problem(store)?.text))).or_default().push(one);
         }
         let (sizes, shares): (Vec<_>, Vec<_>) =
             (groups.values().map(Vec::len).collect(), self.parts.iter().map(|part| part.1).collect());

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::{Answer, Named, Outlet, Workspace};
-use crate::analysis::explain;
+use crate::analysis::{arithmetic, explain};
 use crate::answer;
 use crate::domain::{Evidence, HUMAN, Labelling, Origin, ProblemId, human_labels};
 use crate::server::protocol::{Explanation, Graded, Why};
@@ -20,6 +20,7 @@ pub(super) fn explanation(store: &Store, request: &Why) -> Result<Explanation> {
     solution.check_step(step, 0)?;
     let (source, labels) = choose(store, &solution, request.labels.as_deref())?;
     let evidence = source.as_ref().map(|source| store.evidence(source.key, solution.key)).transpose()?.flatten();
+    let notes = source.as_ref().map(|source| store.notes(source.key, solution.key)).transpose()?.flatten();
     let (name, origin) = source.map_or((HUMAN.to_owned(), None), |source| (source.info.name, Some(source.info.origin)));
     let Problem { text: problem, gold, .. } = solution.problem;
     let (mut rollouts, mut prompt, mut stale) = (Vec::new(), None, None);
@@ -30,7 +31,10 @@ pub(super) fn explanation(store: &Store, request: &Why) -> Result<Explanation> {
         stale = changed.into_iter().find(|(changed, _)| *changed).map(|(_, what)| what);
     }
     let texts: Vec<_> = rollouts.iter().map(|graded| graded.rollout.clone()).collect();
-    let mut why = explain(&labels, step, evidence.as_ref(), &texts);
+    let note = step.checked_sub(1).zip(notes).and_then(|(index, notes)| notes.into_iter().nth(index));
+    let mut why = note.map_or_else(|| explain(&labels, step, evidence.as_ref(), &texts), |note| vec![note]);
+    let text = step.checked_sub(1).and_then(|index| solution.steps.iter().nth(index));
+    why.extend(text.into_iter().flat_map(arithmetic));
     why.extend(stale.map(|what| format!("The {what} has changed since: run `stepherd regrade {name}`.")));
     let basis = labels.step(step);
     Ok(Explanation {
@@ -41,7 +45,7 @@ pub(super) fn explanation(store: &Store, request: &Why) -> Result<Explanation> {
         hard: basis.label().map(|label| label.hard),
         soft: basis.label().and_then(|label| label.soft),
         basis,
-        text: step.checked_sub(1).and_then(|index| solution.steps.iter().nth(index)).map(str::to_owned),
+        text: text.map(str::to_owned),
         reviews: store.reviews(solution.key)?.into_iter().filter(|review| review.step == step).collect(),
         problem,
         gold,

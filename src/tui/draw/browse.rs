@@ -11,7 +11,7 @@ use super::parts::{self, EVIDENCE, cell, framed, pane, row, text_height, text_pa
 use crate::domain::{Candidate, HUMAN, Label, StepLabel, human_labels};
 use crate::text::one_line;
 use crate::tui::App;
-use crate::tui::browse::{Browse, Pane, window};
+use crate::tui::browse::{Browse, Pane, lowest, window};
 
 /// From this width on, the two lists stand side by side.
 const WIDE: u16 = 130;
@@ -22,7 +22,7 @@ const MARK: usize = 3;
 pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let browse = &app.browse;
     let [problems, candidates, right] = if area.width >= WIDE {
-        Layout::horizontal([Percentage(26), Length(24), Fill(1)]).areas(area)
+        Layout::horizontal([Percentage(26), Length(28), Fill(1)]).areas(area)
     } else {
         let [left, right] = Layout::horizontal([Percentage(32), Fill(1)]).areas(area);
         let rows = (browse.records.len().max(1) + 2).min(usize::from(area.height) / 2);
@@ -98,7 +98,9 @@ fn draw_problems(frame: &mut Frame, area: Rect, browse: &Browse) {
 fn draw_candidates(frame: &mut Frame, area: Rect, browse: &Browse) {
     let solutions: Vec<_> = browse.records.iter().filter_map(|record| record.candidate.as_ref()).collect();
     let focused = browse.pane == Pane::Candidates;
-    let inner = framed(frame, area, pane(&format!("Candidates {}", solutions.len()), focused));
+    let order = browse.order.as_ref().map(|order| format!(" by {order}")).unwrap_or_default();
+    let (inner, scores) =
+        (framed(frame, area, pane(&format!("Candidates {}{order}", solutions.len()), focused)), browse.scores());
     let line = |index: usize| {
         let (solution, room) = (solutions[index], usize::from(inner.width).saturating_sub(4));
         let verdict = solution.verdict.as_ref();
@@ -107,7 +109,11 @@ fn draw_candidates(frame: &mut Frame, area: Rect, browse: &Browse) {
         let bars = labels.into_iter().flat_map(|labels| labels.labels()).map(bar);
         let spans = [
             verdict.map_or(" ".into(), |verdict| parts::outcome(verdict.outcome)),
-            format!(" {} ", cell(answer, room / 2)).into(),
+            format!(" {} ", cell(answer, room / if scores.is_some() { 3 } else { 2 })).into(),
+            scores
+                .map(|name| cell(&lowest(solution, name).map(score).unwrap_or_default(), 5))
+                .unwrap_or_default()
+                .into(),
         ];
         row(spans.into_iter().chain(bars), index == browse.candidate, focused)
     };
@@ -115,6 +121,10 @@ fn draw_candidates(frame: &mut Frame, area: Rect, browse: &Browse) {
         Paragraph::new(window(browse.candidate, solutions.len(), inner.height.into()).map(line).collect::<Vec<_>>()),
         inner,
     );
+}
+
+fn score(score: f64) -> String {
+    format!("{score:.*}", if (0.0..10.0).contains(&score) { 2 } else { 1 })
 }
 
 /// A step as a bar as high as its soft label. Only a bad step gets the lowest.
@@ -135,9 +145,10 @@ fn draw_steps(frame: &mut Frame, area: Rect, app: &App, solution: &Candidate) {
     let mut columns: Vec<(&str, Vec<Span>)> = Vec::new();
     for (name, scores) in &solution.scores {
         let unscored = std::iter::repeat_n(Span::raw(""), count.saturating_sub(scores.len()));
-        columns.push((name, unscored.chain(scores.iter().map(|score| Span::raw(format!("{score:.2}")))).collect()));
+        columns.push((name, unscored.chain(scores.iter().map(|&value| Span::raw(score(value)))).collect()));
     }
     columns.extend(others.map(|(name, labels)| (name.as_str(), labels.labels().map(parts::glyph).collect())));
+    columns.retain(|(name, _)| browse.shows(name));
     columns.truncate(usize::from(area.width).saturating_sub(44) / (SCORE + 1));
 
     let names: String = columns.iter().map(|(name, _)| cell(name, SCORE) + " ").collect();

@@ -8,11 +8,11 @@ use ratatui::text::Span;
 use ratatui::widgets::{Padding, Paragraph};
 use unicode_width::UnicodeWidthStr;
 
+use super::chart;
 use super::parts::{BAD, FOCUS, GOOD, UNKNOWN, cell, framed, pane, row, text_pane, wrapped};
-use crate::domain::{Origin, Precision};
+use crate::domain::Item;
 use crate::server::{Job, JobState};
 use crate::tui::App;
-use crate::tui::app::Item;
 use crate::tui::browse::window;
 
 pub fn jobs(frame: &mut Frame, area: Rect, app: &App) {
@@ -21,7 +21,7 @@ pub fn jobs(frame: &mut Frame, area: Rect, app: &App) {
             frame,
             area,
             "Jobs",
-            "There are no jobs. Press s to sample solutions, or a to label their steps.",
+            "There are no jobs. Press s to sample solutions, a to label their steps, or T to train a model.",
         );
     };
     let cells = |job: &Job| {
@@ -41,7 +41,14 @@ pub fn jobs(frame: &mut Frame, area: Rect, app: &App) {
             job.detail().into(),
         ]
     };
-    let rest = list(frame, area, "Jobs", app.status.jobs.iter().map(cells).collect(), app.job_row);
+    let has_curves = !app.jobs.points.is_empty();
+    let most = area.height / if has_curves { 4 } else { 2 };
+    let mut rest = list(frame, area, "Jobs", app.status.jobs.iter().map(cells).collect(), app.jobs.row, most);
+    if has_curves {
+        let plots;
+        [plots, rest] = Layout::vertical([Fill(2), Fill(1)]).areas(rest);
+        chart::curves(frame, plots, &app.jobs.points);
+    }
     let title = format!("{} {} → {}", selected.kind, selected.set, selected.name);
     let inner = framed(frame, rest, pane(&title, false).padding(Padding::horizontal(1)));
     let mut lines = wrapped(&job_log(app, selected), inner.width);
@@ -49,75 +56,54 @@ pub fn jobs(frame: &mut Frame, area: Rect, app: &App) {
 }
 
 pub fn job_log(app: &App, job: &Job) -> String {
-    let live = (job.state == JobState::Running).then(|| format!("\n\n{}\nSo far: {}", job.progress, job.counts));
-    app.log.join("\n") + &live.unwrap_or_default()
+    let sampled = if job.counts.samples > 0 { format!("\nSo far: {}", job.counts) } else { String::new() };
+    let live = (job.state == JobState::Running).then(|| format!("\n{}{sampled}", job.progress));
+    app.jobs.log.join("\n") + &live.unwrap_or_default()
 }
 
 pub fn library(frame: &mut Frame, area: Rect, app: &App) {
     let cells = |item: Item| {
-        let (kind, name, size, origin) = match item {
-            Item::Set(set) => ("set", &set.name, set.size(), &set.origin),
-            Item::Source(kind, source) => {
-                (kind, &source.name, format!("{} solutions", source.solutions), &source.origin)
-            }
-        };
-        vec![kind.dim(), name.clone().into(), size.into(), origin.to_string().into()]
+        vec![item.kind.dim(), item.name.to_owned().into(), item.size.into(), item.origin.to_string().into()]
     };
-    let rest = list(frame, area, "Library", app.items().map(cells).collect(), app.library_row);
-    if let Some((name, details)) = details(app) {
-        text_pane(frame, rest, name, &details);
+    let rest =
+        list(frame, area, "Library", app.catalogue.items().map(cells).collect(), app.library_row, area.height / 2);
+    if let Some(item) = app.item() {
+        text_pane(frame, rest, item.name, &details(&item));
     }
 }
 
-/// The selected item's name, and where it came from.
-pub fn details(app: &App) -> Option<(&str, String)> {
-    let (name, size, origin, created, version) = match app.items().nth(app.library_row)? {
-        Item::Set(set) => {
-            (&set.name, format!("{}, {} steps", set.size(), set.steps), &set.origin, set.created, &set.version)
-        }
-        Item::Source(_, one) => (
-            &one.name,
-            format!("{} solutions, revision {}", one.solutions, one.revision),
-            &one.origin,
-            one.created,
-            &one.version,
-        ),
-    };
-    let mut text = format!("{size}\n{origin}\nMade {} UTC by stepherd {version}", created.strftime("%F %R"));
-    if let Origin::Generated { sampler, .. } | Origin::Rollouts { sampler, .. } = origin {
-        let (decoding, precision) = (sampler.decoding, sampler.precision.map_or("", Precision::name));
-        text += &format!(
-            "\nTemperature {}, top-p {}, at most {} tokens, seed {}\nModel fingerprint {}, {} {precision}\n\n{}",
-            decoding.temperature,
-            decoding.top_p,
-            decoding.max_tokens,
-            sampler.seed,
-            sampler.fingerprint,
-            sampler.device,
-            sampler.frame.prompt("{problem}", "{steps}"),
-        );
-    }
-    Some((name, text))
+/// Where it came from.
+pub fn details(Item { size, origin, created, version, .. }: &Item) -> String {
+    format!("{size}\nMade {} UTC by stepherd {version}\n{}", created.strftime("%F %R"), origin.settings())
 }
 
-/// Draws rows in columns at the top of `area`, and gives what is left under them.
-fn list(frame: &mut Frame, area: Rect, title: &str, rows: Vec<Vec<Span<'static>>>, selected: usize) -> Rect {
-    let height = (rows.len() + 2).min(usize::from(area.height) / 2);
-    let [top, rest] = Layout::vertical([Length(height as u16), Fill(1)]).areas(area);
+/// Draws rows at the top of `area`, at most `most` high, and gives what is left under them.
+fn list(frame: &mut Frame, area: Rect, title: &str, rows: Vec<Vec<Span<'static>>>, selected: usize, most: u16) -> Rect {
+    let [top, rest] = Layout::vertical([Length((rows.len() + 2).min(most.into()) as u16), Fill(1)]).areas(area);
     let inner = framed(frame, top, pane(&format!("{title} {}", rows.len()), true));
-    let widest = |column: usize| rows.iter().map(|cells| cells[column].content.width()).max().unwrap_or(0).min(36) + 2;
-    let line = |index: usize| {
-        let mut room = usize::from(inner.width) - 1;
-        let spans = rows[index].iter().enumerate().map(|(column, span)| {
-            let width = if column + 1 == rows[index].len() { room } else { widest(column).min(room) };
+    columns(frame, inner, rows.len(), selected, |index| rows[index].clone());
+    rest
+}
+
+/// Draws, in columns, those of `count` rows that fit around the selected one.
+pub fn columns(
+    frame: &mut Frame,
+    area: Rect,
+    count: usize,
+    selected: usize,
+    cells: impl Fn(usize) -> Vec<Span<'static>>,
+) {
+    let rows = Vec::from_iter(window(selected, count, area.height.into()).map(|index| (index, cells(index))));
+    let widest =
+        |column: usize| rows.iter().map(|(_, cells)| cells[column].content.width()).max().unwrap_or(0).min(36) + 2;
+    let line = |(index, cells): &(usize, Vec<Span>)| {
+        let mut room = usize::from(area.width) - 1;
+        let spans = cells.iter().enumerate().map(|(column, span)| {
+            let width = if column + 1 == cells.len() { room } else { widest(column).min(room) };
             room -= width;
             Span::styled(cell(&span.content, width), span.style)
         });
-        row(spans, index == selected, true)
+        row(spans, *index == selected, true)
     };
-    frame.render_widget(
-        Paragraph::new(window(selected, rows.len(), inner.height.into()).map(line).collect::<Vec<_>>()),
-        inner,
-    );
-    rest
+    frame.render_widget(Paragraph::new(Vec::from_iter(rows.iter().map(line))), area);
 }

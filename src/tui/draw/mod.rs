@@ -1,10 +1,13 @@
 //! Drawing. It reads the state and asks the server for nothing.
 
 mod browse;
+mod chart;
 mod form;
 mod lists;
 pub(super) mod pages;
 mod parts;
+mod results;
+mod review;
 mod rollouts;
 
 use ratatui::Frame;
@@ -14,8 +17,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Clear, Paragraph};
 
 use super::App;
-use super::app::Overlay;
 use super::keys::{self, TABS, View};
+use super::overlay::Overlay;
 use crate::server::JobState;
 use crate::text::one_line;
 use parts::{BAD, wrapped};
@@ -34,6 +37,9 @@ pub fn draw(frame: &mut Frame, app: &App) {
     match app.view {
         View::Browse => browse::draw(frame, body, app),
         View::Rollouts => rollouts::draw(frame, body, app),
+        View::Review => review::draw(frame, body, &app.review),
+        View::Results => results::draw(frame, body, &app.results),
+        View::Cases => results::cases(frame, body, &app.results),
         View::Jobs => lists::jobs(frame, body, app),
         View::Library => lists::library(frame, body, app),
     }
@@ -48,21 +54,14 @@ pub fn draw(frame: &mut Frame, app: &App) {
             hints(frame, bottom, "", [("j k", "scroll"), ("esc", "close")]);
         }
         Some(Overlay::Filter(input)) => {
-            frame.render_widget(" / ".bold(), bottom);
-            form::input(
-                frame,
-                Rect { x: 3, width: bottom.width - 4, ..bottom },
-                input,
-                "wrong label:bad steps>3 … (the help lists them all)",
-                true,
-            );
+            prompt(frame, bottom, "/", input, "wrong label:bad steps>3 … (the help lists them all)")
         }
-        Some(Overlay::Mark) => {
-            let verdicts = [("g", "good"), ("n", "neutral"), ("b", "bad"), ("u", "unsure"), ("esc", "cancel")];
-            hints(frame, bottom, &format!("Mark step {}:  ", app.browse.step()), verdicts);
+        Some(Overlay::Note(input)) => {
+            prompt(frame, bottom, "Note:", input, "enter keeps it for the next verdict or flag")
         }
-        Some(Overlay::ConfirmCancel(id)) => {
-            hints(frame, bottom, &format!("Cancel job {id} for good?  "), [("y", "yes"), ("n", "no")])
+        Some(Overlay::Menu(menu)) => {
+            let options = menu.options.iter().map(|(key, word, _)| (&**key, &**word));
+            hints(frame, bottom, &format!("{}  ", menu.lead), options.chain([("esc", "cancel")]));
         }
     }
     if let Some((message, failed)) = &app.message {
@@ -78,15 +77,24 @@ pub fn draw(frame: &mut Frame, app: &App) {
     }
 }
 
+fn prompt(frame: &mut Frame, area: Rect, lead: &str, input: &tui_input::Input, suggestion: &str) {
+    let start = lead.len() as u16 + 2;
+    frame.render_widget(format!(" {lead} ").bold(), area);
+    form::input(frame, Rect { x: start, width: area.width - start - 1, ..area }, input, suggestion, true);
+}
+
 fn header(frame: &mut Frame, area: Rect, app: &App) {
-    let shown = if app.view == View::Rollouts { View::Browse } else { app.view };
     let tab = |&(key, name, view): &(char, &str, View)| {
         let span = Span::raw(format!(" {key} {name} "));
-        if view == shown { span.reversed().bold() } else { span }
+        if view == app.view.tab() { span.reversed().bold() } else { span }
     };
     let tabs = Line::from_iter(TABS.iter().map(tab));
     let set = app.browse.set.as_ref().map(|set| set.name.clone());
-    let place: Vec<_> = set.into_iter().chain(app.browse.labels().map(|labels| format!("labels {labels}"))).collect();
+    let sources = [("labels", app.browse.labels()), ("scores", app.browse.scores())]
+        .into_iter()
+        .filter(|_| app.view.tab() == View::Browse);
+    let place =
+        Vec::from_iter(set.into_iter().chain(sources.filter_map(|(kind, name)| Some(format!("{kind} {}", name?)))));
     let room = usize::from(area.width).saturating_sub(tabs.width() + 2);
     frame.render_widget(Line::raw(parts::clipped(&one_line(&place.join(" · ")), room) + " ").right_aligned(), area);
     frame.render_widget(tabs, area);

@@ -10,8 +10,8 @@ use super::parts::{framed, pane, wrapped};
 use super::{browse, lists};
 use crate::filter;
 use crate::tui::App;
-use crate::tui::app::Overlay;
 use crate::tui::keys::{self, View};
+use crate::tui::overlay::Overlay;
 
 pub struct Page {
     title: String,
@@ -54,7 +54,8 @@ impl Page {
 const LEGEND: &str = "\
 ✓ good or correct   ✗ bad or wrong   ~ neutral   ? unknown or undecided
 ∅ no answer   … truncated   ● a rollout that reaches the gold   ○ a miss
-3/4 before a problem: correct solutions.   ▆▃▁ a solution's steps' soft labels";
+3/4 before a problem: correct solutions.   ▆▃▁ a solution's steps' soft labels
+0.31 after a candidate's answer: its lowest step score";
 
 pub fn help(view: View) -> Page {
     let keys: String = keys::bindings(view).map(|binding| format!("{:<16} {}\n", binding.keys, binding.help)).collect();
@@ -68,7 +69,13 @@ pub fn help(view: View) -> Page {
 pub fn zoom(app: &App) -> Option<Page> {
     match app.view {
         View::Jobs => app.job().map(|job| Page::end_of(&job.name, &lists::job_log(app, job))),
-        View::Library => lists::details(app).map(|(name, details)| Page::of(name, &details)),
+        View::Library => app.item().map(|item| Page::of(item.name, &lists::details(&item))),
+        View::Review => app.review.shown().map(|shown| Page::of("Problem", shown.problem.trim())),
+        View::Results | View::Cases => {
+            let sheet = app.results.sheet.as_ref()?.as_ref().ok()?;
+            let settings = sheet.settings.iter().map(|(name, value)| format!("{name}: {value}"));
+            Some(Page::of("Settings", &Vec::from_iter(settings).join("\n\n")))
+        }
         View::Browse | View::Rollouts => {
             let (record, (title, reason)) = (app.browse.record()?, browse::why(&app.browse));
             let mut parts =

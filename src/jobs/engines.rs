@@ -1,0 +1,106 @@
+//! From a model's name to an engine that is ready to sample, local or remote.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, ensure};
+use serde::Deserialize;
+
+use super::{ModelOptions, Opener, Sampling};
+use crate::domain::{Digest, Frame, Precision, Sampler};
+use crate::environment::Environment;
+use crate::model::hub::Wanted;
+use crate::model::{DeviceChoice, Network, Template, Tokenizer};
+use crate::sampling::{Completer, Engine, LocalEngine, Remote, RemoteEngine};
+
+pub struct Opened {
+    pub engine: Box<dyn Engine>,
+    pub tokenizer: Arc<Tokenizer>,
+    pub fingerprint: Digest,
+    pub device: &'static str,
+    pub precision: Option<Precision>,
+    /// The prompt that it was trained with here.
+    frame: Option<Frame>,
+}
+
+impl Opener<'_> {
+    pub(super) fn engine(&self, model: &str, options: ModelOptions) -> Result<Opened> {
+        if let Some(remote) = remote(model, self.environment)? {
+            return self.remote_engine(model, &remote).with_context(|| format!("remote model {model}"));
+        }
+        let found = self.find(model)?;
+        found.check_writes()?;
+        let backend = self.backend(&found, options.device, options.precision)?;
+        let (device, precision) = (DeviceChoice::name_of(&backend.device), Some(backend.precision));
+        let engine = Box::new(local_engine(self.network(&found, backend)?, found.tokenizer.clone(), options.cache_mb)?);
+        let frame = found.card.map(|card| card.frame);
+        Ok(Opened { engine, tokenizer: found.tokenizer, fingerprint: found.fingerprint, device, precision, frame })
+    }
+
+    fn remote_engine(&self, name: &str, remote: &Remote) -> Result<Opened> {
+        let folder = self.folder(&remote.tokenizer, Wanted::Tokenizer)?;
+        let tokenizer = Arc::new(Tokenizer::open(&folder)?);
+        self.monitor.stage("connecting")?;
+        let engine = RemoteEngine::connect(remote, self.environment)?;
+        self.monitor.log(format!("{name} serves {}", engine.served()));
+        let vocabulary = std::fs::read(Tokenizer::file(&folder))?;
+        let fingerprint = Digest::of([name.as_bytes(), engine.served().as_bytes(), &vocabulary]);
+        Ok(Opened { engine: Box::new(engine), tokenizer, fingerprint, device: "remote", precision: None, frame: None })
+    }
+
+    pub(super) fn completer<T: Clone>(&self, model: &str, sampling: &Sampling, seed: u64) -> Result<Completer<T>> {
+        let Opened { engine, tokenizer, fingerprint, device, precision, frame } =
+            self.engine(model, sampling.options)?;
+        let frame = choose_frame(sampling.template.as_ref(), frame, Template::parse(Template::DEFAULT)?, &tokenizer)?;
+        let (model, device) = (model.to_owned(), device.to_owned());
+        let sampler = Sampler { model, fingerprint, device, precision, frame, decoding: sampling.decoding(), seed };
+        Ok(Completer::new(engine, tokenizer, sampler))
+    }
+
+    /// Samples as an earlier run did, whatever the defaults are now.
+    pub(super) fn completer_like<T: Clone>(&self, sampler: &Sampler, cache_mb: Option<u32>) -> Result<Completer<T>> {
+        let opened = self.engine(
+            &sampler.model,
+            ModelOptions { cache_mb, ..ModelOptions::like(&sampler.device, sampler.precision) },
+        )?;
+        check_unchanged(&sampler.model, opened.fingerprint, sampler.fingerprint)?;
+        Ok(Completer::new(opened.engine, opened.tokenizer, sampler.clone()))
+    }
+}
+
+/// The template that was asked for, else the prompt that the model was trained with, else the default.
+pub(super) fn choose_frame(
+    asked: Option<&Template>,
+    own: Option<Frame>,
+    default: Template,
+    tokenizer: &Tokenizer,
+) -> Result<Frame> {
+    own.filter(|_| asked.is_none()).map_or_else(|| asked.unwrap_or(&default).frame(tokenizer), Ok)
+}
+
+pub(super) fn local_engine(network: Network, tokenizer: Arc<Tokenizer>, cache_mb: Option<u32>) -> Result<LocalEngine> {
+    let bytes = cache_mb.map_or(network.decoder.config.linear_weights().max(1 << 30), |mb| (mb as usize) << 20);
+    LocalEngine::new(network, tokenizer, bytes)
+}
+
+pub(super) fn check_unchanged(model: &str, now: Digest, before: Digest) -> Result<()> {
+    ensure!(now == before, "{model} is no longer the model that this work began with: start again under a new name");
+    Ok(())
+}
+
+/// The remote of this name in the user's configuration, which is read afresh each time, since servers move.
+pub(super) fn remote(name: &str, environment: &Environment) -> Result<Option<Remote>> {
+    #[derive(Deserialize)]
+    struct Configuration {
+        #[serde(default)]
+        remotes: BTreeMap<String, Remote>,
+    }
+    let Some(path) = environment.config_file().filter(|path| path.exists()) else { return Ok(None) };
+    let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    // The parser's own message quotes the line, and someone may have put a key there.
+    let mut configuration: Configuration = toml::from_str(&text).map_err(|error| {
+        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+        anyhow::anyhow!("{}, line {line}: {}", path.display(), error.message())
+    })?;
+    Ok(configuration.remotes.remove(name))
+}

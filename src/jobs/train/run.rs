@@ -1,0 +1,256 @@
+//! What every kind of training shares: the model's start, its rate, its checkpoints and its curves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, ensure};
+use jiff::Timestamp;
+
+use super::{Train, Tuning};
+use crate::domain::{Digest, Frame, ModelInfo, Origin, Point, Role};
+use crate::jobs::engines::check_unchanged;
+use crate::jobs::models::Found;
+use crate::jobs::{Context, Interrupted, ModelOptions, Opener, PrecisionChoice, Report, memory};
+use crate::model::{Adapter, AdapterShape, Card, Decoder, Head, Lora, Network};
+use crate::store::Key;
+use crate::training::{Learner, Limits, Schedule, Step};
+
+const CHECKPOINT: Duration = Duration::from_secs(60);
+/// A slow checkpoint is written less often, so that they take at most about this share of the time.
+const CHECKPOINT_SHARE: f64 = 0.05;
+const ACTIVATION_BYTES: usize = 2 << 30;
+
+impl Tuning {
+    /// The adapter's shape. Under `--full`, only the end of its layers counts.
+    pub(in crate::jobs) fn shape(&self, role: Role, layers: usize) -> Result<AdapterShape> {
+        let trimmed = role != Role::Policy && !self.full;
+        ensure!(self.layers.is_none() || role != Role::Policy, "a policy needs all its layers: leave --layers out");
+        let kept = self.layers.map_or(layers - usize::from(trimmed) * layers / 4, |kept| kept as usize);
+        let frozen = self.frozen.map_or(usize::from(trimmed) * kept / 3, |frozen| frozen as usize);
+        ensure!(kept <= layers, "--layers is {kept}, and the model has {layers}");
+        ensure!(frozen < kept, "--frozen {frozen} leaves none of the {kept} layers to train");
+        Ok(AdapterShape {
+            rank: self.rank as usize,
+            alpha: self.alpha.unwrap_or(2.0 * self.rank as f32),
+            layers: frozen..kept,
+        })
+    }
+
+    /// The settings of the optimiser's step `number`, from 1, at this share of the full rate.
+    pub(in crate::jobs) fn step(&self, role: Role, number: u32, share: f64) -> Step {
+        let default = match role {
+            _ if self.full => 1e-5,
+            Role::Policy => 2e-4,
+            Role::Prm | Role::Orm => 6e-4,
+        };
+        let (rate, head_rate) = (share * self.rate.unwrap_or(default), share * self.head_rate);
+        Step { number, rate, head_rate, clip: self.clip, weight_decay: self.weight_decay }
+    }
+}
+
+/// A model before its first update. `found` must be flattened.
+pub(in crate::jobs) fn start(
+    opener: &Opener,
+    found: &Found,
+    (tuning, options): (&Tuning, ModelOptions),
+    role: Role,
+    seed: u64,
+) -> Result<Learner> {
+    let base = found.merged();
+    let (shape, precision) =
+        (tuning.shape(role, base.config.layers)?, if tuning.full { PrecisionChoice::F32 } else { options.precision });
+    let backend = opener.backend(found, options.device, precision)?;
+    let network = if tuning.full {
+        opener.models.forget();
+        // The weights, their gradients and two moments.
+        let needed = 16 * crate::model::Config { layers: shape.layers.end, ..base.config.clone() }.linear_weights();
+        memory::check(
+            &backend,
+            needed,
+            &format!("training all of {}", found.name),
+            "leave out --full, to train an adapter",
+        )?;
+        Network {
+            decoder: Arc::new(Decoder::trainable(&base, backend, shape.layers.end, role == Role::Policy)?),
+            adapter: None,
+        }
+    } else {
+        let decoder = opener.decoder(found, backend.clone())?;
+        // The gradient goes back through a transposed copy of each adapted layer.
+        let needed = memory::frozen_bytes(&base, backend.precision) / base.config.layers * shape.layers.len();
+        memory::check(
+            &backend,
+            needed,
+            &format!("beyond its weights, training {}", found.name),
+            "use a smaller model, or --frozen",
+        )?;
+        Network { adapter: Some(Arc::new(Adapter::new(&base.config, shape, seed, &backend)?)), decoder }
+    };
+    let backend = &network.decoder.backend;
+    let head = match (role, found.card.as_ref().map(|card| card.role)) {
+        (Role::Policy, _) => None,
+        (_, Some(Role::Prm | Role::Orm)) => Some(crate::model::Layout::Trl.head(&base, &found.tokenizer, backend)?),
+        _ => Some(Head::zeros(base.config.hidden, backend)?),
+    };
+    let spare = ACTIVATION_BYTES.min(memory::free_bytes() / 8);
+    let activation_bytes = tuning.activation_mb.map_or(spare, |mb| (mb as usize) << 20);
+    Learner::new(network, head, Limits { batch_tokens: tuning.batch_tokens as usize, activation_bytes })
+}
+
+/// A training job's model and its place in the run.
+pub struct Run<'a> {
+    pub learner: Learner,
+    /// Those that the weights have had.
+    pub updates: u32,
+    train: &'a Train,
+    found: &'a Found,
+    card: Card,
+    info: ModelInfo,
+    problems: Vec<Key>,
+    /// The update of the last checkpoint, and when the next is due.
+    saved: Option<u32>,
+    due: Instant,
+}
+
+/// What a run is to do.
+pub struct Plan {
+    pub frame: Frame,
+    pub updates: u32,
+    pub problems: BTreeSet<Key>,
+    /// Of what it trains on.
+    pub data: Digest,
+}
+
+impl<'a> Run<'a> {
+    /// From the job's last checkpoint, if it has one.
+    pub fn open(train: &'a Train, found: &'a Found, mut plan: Plan, context: &Context) -> Result<Self> {
+        let (store, common, role) = (context.store, train.common(), train.role());
+        let (begun, mut options) = (store.model_of(context.id)?, common.options);
+        if let Some(ModelInfo { base_fingerprint, origin: Origin::Trained { precision, settings, .. }, .. }) =
+            begun.as_ref().map(|model| &model.info)
+        {
+            check_unchanged(&common.model, found.fingerprint, *base_fingerprint)?;
+            let same = settings["data"] == plan.data.to_string();
+            ensure!(
+                same,
+                "the solutions or labels of {} have changed since this run began: start again under a new name",
+                common.set
+            );
+            options.precision = (*precision).into();
+        }
+        let mut learner = start(&context.opener(), found, (&common.tuning, options), role, common.selection.seed)?;
+        let updates = begun.as_ref().map_or(0, |model| model.info.updates);
+        if let Some(model) = &begun {
+            learner.restore(&store.model_folder(model), updates < plan.updates)?;
+            context.monitor.log(format!("going on from update {updates}"));
+        }
+        let adapted = |adapter: &Arc<Adapter>| Lora {
+            base: common.model.clone(),
+            fingerprint: found.fingerprint,
+            shape: adapter.shape.clone(),
+        };
+        let card = Card { role, frame: plan.frame, lora: learner.network.adapter.as_ref().map(adapted) };
+        let mut settings = serde_json::to_value(train)?[train.method()].take();
+        (settings["data"], settings["card"]) = (plan.data.to_string().into(), serde_json::to_value(&card)?);
+        let (method, precision) = (train.method().to_owned(), learner.network.decoder.backend.precision);
+        let info = ModelInfo {
+            name: common.name.to_string(),
+            role,
+            base: common.model.clone(),
+            base_fingerprint: found.fingerprint,
+            updates,
+            planned: plan.updates,
+            origin: Origin::Trained { set: common.set.clone(), method, precision, settings },
+            created: Timestamp::now(),
+            version: crate::VERSION.to_owned(),
+        };
+        plan.problems.extend(store.trained_on(&common.model)?);
+        let (problems, saved) = (Vec::from_iter(plan.problems), begun.map(|_| updates));
+        Ok(Self { learner, updates, train, found, card, info, problems, saved, due: Instant::now() + CHECKPOINT })
+    }
+
+    /// The share of the full rate for the next update.
+    pub fn share(&self, default: Schedule) -> f64 {
+        let tuning = &self.train.common().tuning;
+        tuning.schedule.unwrap_or(default).share(self.updates, self.info.planned, tuning.warmup)
+    }
+
+    /// Whether validation follows the update that has just been made.
+    pub fn validates(&self) -> bool {
+        let parts = |update: u32| {
+            u64::from(update) * u64::from(self.train.common().tuning.validations) / u64::from(self.info.planned)
+        };
+        parts(self.updates) > parts(self.updates - 1)
+    }
+
+    /// To be called once the weights have given a finite loss, with how that went. So a checkpoint is always a good one.
+    pub fn checkpoint<T>(&mut self, result: Result<T>, context: &Context) -> Result<T> {
+        let every = self.train.common().tuning.checkpoint_every;
+        let wanted = match &result {
+            Ok(_) => every.map_or(Instant::now() >= self.due, |every| self.updates.is_multiple_of(every)),
+            Err(error) => error.is::<Interrupted>(),
+        };
+        if wanted && self.updates > 0 {
+            self.save(context)?;
+        }
+        result
+    }
+
+    pub fn save(&mut self, context: &Context) -> Result<()> {
+        if self.saved == Some(self.updates) {
+            return Ok(());
+        }
+        let (started, info) = (Instant::now(), ModelInfo { updates: self.updates, ..self.info.clone() });
+        context.store.put_model(context.id, info, &self.problems, |folder| {
+            self.learner.save(folder, &self.found.merged(), &self.card)?;
+            if self.updates < self.info.planned { self.learner.save_state(folder) } else { Ok(()) }
+        })?;
+        (self.saved, self.due) =
+            (Some(self.updates), Instant::now() + CHECKPOINT.max(started.elapsed().div_f64(CHECKPOINT_SHARE)));
+        Ok(())
+    }
+
+    /// Adds to the curves, at the update that has just been made.
+    pub fn record(&self, values: impl IntoIterator<Item = (&'static str, f64)>, context: &Context) -> Result<()> {
+        let values =
+            values.into_iter().filter(|(_, value)| value.is_finite()).map(|(name, value)| (name.to_owned(), value));
+        context.store.put_point(context.id, &Point { update: self.updates, values: values.collect() })
+    }
+
+    /// Says which checkpoint stays after a failure.
+    pub fn explain<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| match self.saved {
+            _ if error.is::<Interrupted>() => error,
+            Some(saved) => {
+                anyhow::anyhow!("after update {}, {error:#}. The checkpoint of update {saved} stays", self.updates)
+            }
+            None => anyhow::anyhow!("after update {}, {error:#}", self.updates),
+        })
+    }
+
+    pub fn finish(mut self, shown: &[&str], left_out: BTreeMap<String, u64>, context: &Context) -> Result<Report> {
+        let saved = self.save(context);
+        self.explain(saved)?;
+        let (base, seed) = (self.found.merged(), self.train.common().selection.seed);
+        let backend = &self.learner.network.decoder.backend;
+        let fresh = self
+            .card
+            .lora
+            .as_ref()
+            .map(|lora| Adapter::new(&base.config, lora.shape.clone(), seed, backend))
+            .transpose()?;
+        let fresh = fresh
+            .iter()
+            .flat_map(Adapter::parameters)
+            .flat_map(|one| one.named())
+            .collect::<Result<BTreeMap<_, _>>>()?;
+        let weight_change = self
+            .learner
+            .weight_change(|name| fresh.get(name).map_or_else(|| base.tensor(name), |start| Ok(Some(start.clone()))))?;
+        let mut last =
+            context.store.points(context.id, self.updates - 1)?.pop().context("the last update left no record")?.values;
+        last.retain(|name, _| shown.contains(&name.as_str()));
+        Ok(Report::Trained { updates: self.updates, weight_change, last, left_out })
+    }
+}

@@ -1,0 +1,195 @@
+//! The descriptions of the training jobs.
+
+use anyhow::Result;
+use clap::value_parser;
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{Name, Role};
+use crate::jobs::spec::{MAX_N, between, model, template};
+use crate::jobs::{Generate, ModelOptions, Sampling, Selection};
+use crate::model::{DEFAULT_MODEL, Template};
+use crate::training::Schedule;
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Subcommand)]
+#[serde(rename_all = "kebab-case")]
+pub enum Train {
+    /// Fine-tune a generator on worked solutions
+    Sft(Sft),
+    /// Sample solutions, and fine-tune on the distinct correct ones
+    Rft(Rft),
+    /// Train a process reward model on step labels
+    Prm(Prm),
+    /// Train an outcome reward model on the checker's verdicts
+    Orm(Orm),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Common {
+    /// The set to train on
+    pub set: String,
+    /// What to start from: a hub id, a folder or a model trained here
+    #[arg(long, value_name = "M", default_value = DEFAULT_MODEL, value_parser = model)]
+    pub model: String,
+    /// The new model's name
+    #[arg(long, value_name = "NEWMODEL")]
+    pub name: Name,
+    /// A set to measure the model on as it trains. Problems that it trains on are left out of that
+    #[arg(long, value_name = "SET")]
+    pub val: Option<String>,
+    /// A prompt template to train with. The model remembers it
+    #[arg(long, value_name = "FILE", value_parser = template)]
+    pub template: Option<Template>,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub tuning: Tuning,
+    #[command(flatten)]
+    pub options: ModelOptions,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Tuning {
+    /// Train all weights, in f32, and not a LoRA adapter
+    #[arg(long, conflicts_with_all = ["rank", "alpha", "frozen", "precision"])]
+    pub full: bool,
+    /// The adapter's rank
+    #[arg(long, value_name = "R", default_value_t = 16, value_parser = value_parser!(u32).range(1..=4096))]
+    pub rank: u32,
+    /// The adapter is scaled by this over its rank [default: twice the rank]
+    #[arg(long, value_name = "A", value_parser = |text: &str| between(text, 1e-3, 1e5))]
+    pub alpha: Option<f32>,
+    /// Keep only the first N layers of a reward model [default: three quarters of them; all with --full]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub layers: Option<u32>,
+    /// Leave the first N layers with no adapter [default: a third of a reward model's, and none of a policy's]
+    #[arg(long, value_name = "N")]
+    pub frozen: Option<u32>,
+    /// Passes over the data
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
+    pub epochs: u32,
+    /// Solutions in each update [default: 8; 32 in PPO]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub batch: Option<u32>,
+    /// The learning rate [default: 6e-4 for a reward model, 2e-4 for a policy, 1e-5 with --full]
+    #[arg(long, alias = "lr", value_name = "X", value_parser = |text: &str| between(text, 0.0, f64::MAX))]
+    pub rate: Option<f64>,
+    /// The learning rate of the reward or value head
+    #[arg(long, value_name = "X", default_value_t = 3e-4, value_parser = |text: &str| between(text, 0.0, f64::MAX))]
+    pub head_rate: f64,
+    /// How the rate falls after the warm-up [default: linear; cosine in PPO]
+    #[arg(long)]
+    pub schedule: Option<Schedule>,
+    /// The share of the updates over which the rate rises
+    #[arg(long, value_name = "X", default_value_t = 0.1, value_parser = |text: &str| between(text, 0.0, 0.99))]
+    pub warmup: f64,
+    /// The largest norm of a gradient
+    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = |text: &str| between(text, 1e-9, f64::MAX))]
+    pub clip: f64,
+    #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = |text: &str| between(text, 0.0, 1e3))]
+    pub weight_decay: f64,
+    /// Tokens that go through the model together. A longer solution goes alone, and whole
+    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
+    pub batch_tokens: u32,
+    /// Memory for activations. Layers that do not fit are computed twice, with the same result [default: up to 2048]
+    #[arg(long, value_name = "MB")]
+    pub activation_mb: Option<u32>,
+    /// Updates between checkpoints [default: about a minute's worth]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub checkpoint_every: Option<u32>,
+    /// How many times to measure on --val, the end included
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    pub validations: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Sft {
+    #[command(flatten)]
+    pub common: Common,
+    /// Train on the set's solutions that are not known to be wrong, even where a problem has a worked one
+    #[arg(long)]
+    pub solutions: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Rft {
+    #[command(flatten)]
+    pub common: Common,
+    /// Samples of each problem. They are kept as the set NEWMODEL-samples
+    #[arg(short, value_name = "K", default_value_t = 8, value_parser = value_parser!(u32).range(1..=MAX_N))]
+    pub n: u32,
+    #[arg(long, value_name = "T", default_value_t = 0.7, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
+    pub temperature: f32,
+    /// Sample only from the likeliest tokens that hold this much probability
+    #[arg(long, value_name = "P", default_value_t = 1.0, value_parser = |text: &str| between(text, 0.001f32, 1.0))]
+    pub top_p: f32,
+    /// A sample that has not ended by then is truncated
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
+    pub max_tokens: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Prm {
+    #[command(flatten)]
+    pub common: Common,
+    /// The labels to learn, `human` included [default: the only ones that the set has]
+    #[arg(long, value_name = "L")]
+    pub labels: Option<String>,
+    /// Learn the soft labels, and not the hard ones
+    #[arg(long)]
+    pub soft: bool,
+    /// Also train on problems that the completer never solved, whose bad labels say little
+    #[arg(long)]
+    pub keep_unsolved: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Orm {
+    #[command(flatten)]
+    pub common: Common,
+    /// Where the checker has no verdict, as with no gold answer, take the last step's label from these
+    #[arg(long, value_name = "L")]
+    pub labels: Option<String>,
+}
+
+impl Train {
+    pub fn common(&self) -> &Common {
+        match self {
+            Self::Sft(Sft { common, .. })
+            | Self::Rft(Rft { common, .. })
+            | Self::Prm(Prm { common, .. })
+            | Self::Orm(Orm { common, .. }) => common,
+        }
+    }
+
+    pub fn method(&self) -> &'static str {
+        match self {
+            Self::Sft(_) => "sft",
+            Self::Rft(_) => "rft",
+            Self::Prm(_) => "prm",
+            Self::Orm(_) => "orm",
+        }
+    }
+
+    pub fn role(&self) -> Role {
+        match self {
+            Self::Sft(_) | Self::Rft(_) => Role::Policy,
+            Self::Prm(_) => Role::Prm,
+            Self::Orm(_) => Role::Orm,
+        }
+    }
+}
+
+impl Rft {
+    pub(super) fn generation(&self) -> Result<Generate> {
+        let Self {
+            common: Common { set, model, name, template, selection, options, .. },
+            n,
+            temperature,
+            top_p,
+            max_tokens,
+        } = self.clone();
+        let (name, sampling) =
+            (format!("{name}-samples").parse()?, Sampling { temperature, top_p, max_tokens, template, options });
+        Ok(Generate { set, model, n, name, without_gold: false, guide: None, width: 1, selection, sampling })
+    }
+}

@@ -1,0 +1,25 @@
+//! Requests for results.
+
+use anyhow::Result;
+
+use super::{Answer, Outlet, Workspace};
+use crate::server::protocol::{Cases, Examine, Studies};
+use crate::studies::{Case, Findings, Study};
+
+impl Answer for Studies {
+    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Vec<Study>> {
+        Study::all_of(&self.set, &*workspace.view()?)
+    }
+}
+
+impl Answer for Examine {
+    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Findings> {
+        self.study.run(&*workspace.view()?)
+    }
+}
+
+impl Answer for Cases {
+    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Vec<Case>> {
+        self.study.cases(&self.cell, &*workspace.view()?)
+    }
+}

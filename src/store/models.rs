@@ -1,0 +1,86 @@
+//! Trained models, with their files and curves.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::kv::{Batch, Key};
+use super::schema::*;
+use super::{Kind, Store};
+use crate::domain::{ModelInfo, Point};
+
+impl Store {
+    pub fn model(&self, name: &str) -> Result<Model> {
+        let found = self.all(&MODELS)?.into_iter().find(|model| model.info.name == name);
+        found.ok_or_else(|| self.unknown(Kind::Model, name))
+    }
+
+    /// What a job has stored so far.
+    pub fn model_of(&self, job: Key) -> Result<Option<Model>> {
+        self.kv.get(&MODELS, job)
+    }
+
+    pub fn model_folder(&self, model: &Model) -> PathBuf {
+        self.models_folder(model.job).join(&model.folder)
+    }
+
+    /// Makes what `write` puts in an empty folder the job's model. Until all of it is on the disk, the last one stands.
+    pub fn put_model(
+        &self,
+        job: Key,
+        info: ModelInfo,
+        problems: &[Key],
+        write: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
+        let (parent, last) = (self.models_folder(job), self.model_of(job)?);
+        let folder = format!("{}-{}", info.updates, self.new_key()?.0);
+        let written = || {
+            fs::create_dir_all(&parent)?;
+            clear_but(&parent, last.as_ref().map(|last| &*last.folder))?;
+            let new = tempfile::tempdir_in(&parent)?;
+            write(new.path())?;
+            fs::rename(new.keep(), parent.join(&folder))?;
+            parent.join(&folder).ancestors().take(4).try_for_each(|folder| anyhow::Ok(File::open(folder)?.sync_all()?))
+        };
+        written().with_context(|| format!("cannot write a checkpoint in {}", parent.display()))?;
+        let mut batch = Batch::default();
+        if last.is_none() {
+            self.check_free(Kind::Model, &info.name)?;
+            batch.put(&TRAINED_ON, job, &problems.to_vec())?;
+        }
+        batch.put(&MODELS, job, &Model { job, info, folder: folder.clone() })?;
+        self.kv.apply(batch)?;
+        self.kv.sync()?;
+        clear_but(&parent, Some(&folder))
+    }
+
+    /// The problems that a model, or any that it came from or was rewarded by, was trained on. None for a name from elsewhere.
+    pub fn trained_on(&self, name: &str) -> Result<Vec<Key>> {
+        self.model(name).map_or(Ok(Vec::new()), |model| self.kv.expect(&TRAINED_ON, model.job))
+    }
+
+    pub fn put_point(&self, job: Key, point: &Point) -> Result<()> {
+        self.kv.put(&POINTS, (job, point.update), point)
+    }
+
+    /// Those after the first `skip`.
+    pub fn points(&self, job: Key, skip: u32) -> Result<Vec<Point>> {
+        (skip + 1..).map_while(|update| self.kv.get(&POINTS, (job, update)).transpose()).collect()
+    }
+
+    fn models_folder(&self, job: Key) -> PathBuf {
+        self.folder.join("models").join(job.0.to_string())
+    }
+}
+
+/// Removes older checkpoints, and any that a kill left half written.
+fn clear_but(parent: &Path, kept: Option<&str>) -> Result<()> {
+    for entry in fs::read_dir(parent)? {
+        let entry = entry?;
+        if entry.file_name().to_str() != kept {
+            fs::remove_dir_all(entry.path())?;
+        }
+    }
+    Ok(())
+}

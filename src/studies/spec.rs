@@ -1,0 +1,161 @@
+//! Descriptions of studies. The command line and the workbench's forms both build them by parsing flags.
+
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::template_of;
+use crate::domain::{Aggregate, Digest, ProblemId};
+use crate::filter::Filter;
+use crate::jobs::between;
+
+const MARGIN: f64 = 0.05;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Study {
+    Verify(Verify),
+    Audit(Audit),
+    Agreement(Agreement),
+    Compare(Compare),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Grouping {
+    /// Problems that differ only in names and numbers stay together
+    Template,
+    /// Each problem goes its own way, with all its solutions
+    #[default]
+    Problem,
+}
+
+impl Grouping {
+    pub fn group(self, problem: &str) -> Digest {
+        if self == Self::Template { Digest::of([template_of(problem)]) } else { ProblemId::of(problem).0 }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, clap::Args)]
+pub struct Scope {
+    /// Only what matches this filter (see `stepherd filter --help`)
+    #[arg(long = "where", value_name = "FILTER")]
+    pub filter: Option<Filter>,
+    /// What is resampled for the intervals
+    #[arg(long, default_value = "problem")]
+    pub by: Grouping,
+    /// Decides every random draw
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+#[command(after_help = "Cells for --cases: METHOD@N, or METHOD:SCORES@N, such as vote@8 or best:prm@8.")]
+pub struct Verify {
+    pub set: String,
+    /// Scores to choose by [default: all that score every solution]
+    #[arg(long, value_name = "S", value_delimiter = ',')]
+    pub scores: Vec<String>,
+    /// How a solution's step scores become one
+    #[arg(long, default_value = "lowest")]
+    pub aggregate: Aggregate,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+#[command(group = clap::ArgGroup::new("judged").required(true))]
+#[command(
+    after_help = "Cells for --cases: differ, differ-before-end, unknown, good-as-good, good-as-bad, bad-as-good, \
+bad-as-bad (the truth first), position:N, generator:NAME, reason:NAME and tenth:N."
+)]
+pub struct Audit {
+    pub set: String,
+    /// The labels to judge
+    #[arg(long, value_name = "L", group = "judged")]
+    pub labels: Option<String>,
+    /// The scores to judge
+    #[arg(long, value_name = "S", group = "judged")]
+    pub scores: Option<String>,
+    /// The labels to take as the truth [default: the blind reviews from this set's random queue]
+    #[arg(long, value_name = "TRUTH")]
+    pub against: Option<String>,
+    /// Take as the truth the other reviews: those of chosen or disputed steps, and those that were not blind
+    #[arg(long, conflicts_with = "against")]
+    pub picked: bool,
+    /// A score or soft label at or above this is good [default for scores: fitted on other problems]
+    #[arg(long, value_name = "T", allow_negative_numbers = true, value_parser = |text: &str| between(text, f64::MIN, f64::MAX))]
+    pub threshold: Option<f64>,
+    /// What a neutral step counts as
+    #[arg(long, default_value = "good")]
+    pub neutral: Neutral,
+    /// Say how many more steps would bring balanced accuracy's interval within this much either side
+    #[arg(long, value_name = "X", default_value_t = MARGIN, value_parser = |text: &str| between(text, 0.001, 0.5))]
+    pub margin: f64,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Neutral {
+    Good,
+    Bad,
+    Unknown,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+#[command(after_help = "Cells for --cases: disputed, disputed:REVIEWER:REVIEWER and flags.")]
+pub struct Agreement {
+    pub set: String,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+#[command(after_help = "Cells for --cases: missed:SET, won:SET and lost:SET.")]
+pub struct Compare {
+    /// Sets of solutions to the same problems, as `eval` makes. Each is compared with the first
+    #[arg(required = true, num_args = 2.., value_name = "SET")]
+    pub sets: Vec<String>,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+impl Verify {
+    pub(super) fn of(set: &str) -> Self {
+        Self { set: set.to_owned(), scores: Vec::new(), aggregate: Aggregate::Lowest, scope: Scope::default() }
+    }
+}
+
+impl Audit {
+    /// With nothing to judge yet.
+    pub(super) fn of(set: &str) -> Self {
+        let (set, scope) = (set.to_owned(), Scope::default());
+        Self {
+            set,
+            labels: None,
+            scores: None,
+            against: None,
+            picked: false,
+            threshold: None,
+            neutral: Neutral::Good,
+            margin: MARGIN,
+            scope,
+        }
+    }
+
+    pub(super) fn judged(&self) -> &str {
+        self.labels.as_deref().or(self.scores.as_deref()).unwrap_or_default()
+    }
+
+    pub(super) fn truth(&self) -> &str {
+        self.against.as_deref().unwrap_or(if self.picked { "picked reviews" } else { "blind reviews" })
+    }
+}
+
+impl Study {
+    pub fn title(&self) -> String {
+        match self {
+            Self::Verify(spec) => format!("Best of N on {}", spec.set),
+            Self::Audit(spec) => format!("{} against {} on {}", spec.judged(), spec.truth(), spec.set),
+            Self::Agreement(spec) => format!("Reviewers of {}", spec.set),
+            Self::Compare(spec) => format!("{} against {}", spec.sets[1..].join(", "), spec.sets[0]),
+        }
+    }
+}

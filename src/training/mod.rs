@@ -1,0 +1,12 @@
+//! Changing a model's weights: the losses, the optimiser, and the one update that every kind of training makes.
+
+mod learner;
+mod optimiser;
+pub mod ppo;
+mod schedule;
+mod supervised;
+
+pub use learner::{LOWER_THE_RATE, Learner, Limits};
+pub use optimiser::Step;
+pub use schedule::Schedule;
+pub use supervised::{Example, Validation};

@@ -1,0 +1,111 @@
+//! Training and scoring against PyTorch and transformers, which `tests/oracle/reference.py` runs.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::Bench;
+
+/// The set `s`. Some steps hold a newline, a sign, or a reward model's tag.
+fn bench() -> Bench {
+    let bench = Bench::new();
+    let problems = ["A ferry takes 42 cars, 7 a trip. How many trips does it make?", "Что больше: руки или 3 - 5?"];
+    let steps =
+        ["It takes 42 / 7 = 6 trips.", "So 6 + 1 = 7,\nand  7 - 1 = 6 ки too.", "The answer is: 6", "Then the é is +"];
+    let solution = |index: usize| {
+        let own = [steps[index % 2], steps[1 + index % 3], steps[2]];
+        let labels = [0, 1, 2]
+            .map(|step| (index + step) % 4)
+            .map(|count| json!({ "hard": count > 0, "soft": count as f64 / 4.0 }));
+        json!({ "problem": problems[index / 3], "steps": own, "labels": { "l": labels } })
+    };
+    bench.import("s", (0..6).map(solution));
+    bench
+}
+
+fn reference(bench: &Bench, arguments: &[&str]) -> Value {
+    let python =
+        std::env::var("STEPHERD_TEST_PYTHON").expect("STEPHERD_TEST_PYTHON names a Python with torch and transformers");
+    let mut command = Command::new(python);
+    command
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oracle/reference.py"))
+        .args(arguments)
+        .current_dir(bench.path(""));
+    let output = command.stdin(std::fs::File::open(bench.path("rows.jsonl")).unwrap()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn numbers(value: &Value) -> Vec<f64> {
+    value.as_array().map_or_else(|| vec![value.as_f64().unwrap()], |items| items.iter().flat_map(numbers).collect())
+}
+
+#[track_caller]
+fn assert_close(ours: &Value, theirs: &Value, what: &str) {
+    let (ours, theirs) = (numbers(ours), numbers(theirs));
+    assert_eq!(ours.len(), theirs.len(), "{what}");
+    let farthest = |others: &[f64]| theirs.iter().zip(others).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
+    println!("{what}: {:e}", farthest(&ours));
+    assert!(farthest(&ours) < 2e-4, "{what}: {ours:?} against {theirs:?}");
+    assert!(farthest(&vec![theirs[0]; theirs.len()]) > 0.03, "{what} hardly varies: {theirs:?}");
+}
+
+fn score(bench: &Bench, model: &str, name: &str) -> Value {
+    bench.ok(&format!("score s --model {model} --name {name}"));
+    bench.lines(&format!("export s --scores {name}")).into_iter().map(|mut line| line["scores"][name].take()).collect()
+}
+
+#[test]
+#[ignore = "needs Python with torch and transformers"]
+fn each_released_layout_scores_as_transformers_does() {
+    let bench = bench();
+    let folders = [
+        ("math-shepherd", "math-shepherd-7b-prm"),
+        ("rlhflow", "Llama3.1-8B-PRM-Data"),
+        ("qwen", "a"),
+        ("skywork", "b"),
+        ("trl", "c"),
+    ];
+    for (layout, folder) in folders {
+        let expected = reference(&bench, &[layout, folder]);
+        assert_close(&score(&bench, folder, layout), &expected, layout);
+    }
+}
+
+#[test]
+#[ignore = "needs Python with torch and transformers"]
+fn training_follows_pytorch_and_transformers_loads_the_export() {
+    let bench = bench();
+    reference(&bench, &["base", "base"]);
+    let train = |name: &str, flags: &str| {
+        bench.ok(&format!(
+            "train prm s --model base --name {name} --soft --epochs 10 --warmup 0.2 --clip 0.5 --head-rate 5e-3 {flags}"
+        ));
+        Value::from_iter(
+            bench.json(&format!("jobs curves {name}")).as_array().unwrap().iter().map(|point| point["loss"].clone()),
+        )
+    };
+    train("start", "--precision f32 --layers 4 --rate 0");
+    let start = std::fs::read_dir(bench.path("workspace/models/1"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path()
+        .join("adapter.safetensors");
+    let with_adapter = reference(&bench, &["losses", "base", start.to_str().unwrap()]);
+    assert_close(&train("lora", "--precision f32 --layers 4 --rate 2e-3"), &with_adapter, "LoRA's losses");
+    assert_close(
+        &train("full", "--full --rate 2e-3"),
+        &reference(&bench, &["losses", "base"]),
+        "full training's losses",
+    );
+    // By default the top layer is dropped.
+    train("trimmed", "--rate 2e-3");
+    for name in ["trimmed", "full"] {
+        bench.ok(&format!("export --model {name} -o {name}-out"));
+        let expected = reference(&bench, &["exported", &format!("{name}-out")]);
+        assert_close(&score(&bench, name, name), &expected, name);
+        assert_close(&score(&bench, &format!("{name}-out"), &format!("{name}-again")), &expected, "its export");
+    }
+}
