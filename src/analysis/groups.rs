@@ -5,21 +5,21 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::answer::{equivalent, plain_number};
+use crate::answer::Parsed;
 use crate::domain::{Outcome, Verdict};
 
 /// For each answer, a number that it shares with those equivalent to it. Their order changes no group.
 pub fn answer_classes<'a>(answers: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a str, usize> {
     let mut classes = BTreeMap::from_iter(answers.into_iter().map(|answer| (answer, 0)));
+    let parsed = Vec::from_iter(classes.keys().map(|&answer| Parsed::new(answer)));
     // Each class's first answer. Plain numbers are the commonest, and need no comparing with one another.
-    let (mut numbers, mut others) = (Vec::<(&str, usize)>::new(), Vec::<(&str, usize)>::new());
-    let mut by_value = HashMap::new();
-    for (&answer, class) in &mut classes {
-        let (value, new) = (plain_number(answer), numbers.len() + others.len());
-        let like = |firsts: &[(&str, usize)]| {
-            firsts.iter().find(|(first, _)| equivalent(first, answer) == Some(true)).map(|(_, class)| *class)
+    let (mut numbers, mut others, mut by_value) = (Vec::new(), Vec::new(), HashMap::new());
+    for (answer, class) in parsed.iter().zip(classes.values_mut()) {
+        let (value, new) = (answer.plain_number(), numbers.len() + others.len());
+        let like = |firsts: &[(&Parsed, usize)]| {
+            firsts.iter().find(|(first, _)| first.equivalent(answer) == Some(true)).map(|(_, class)| *class)
         };
-        let known = value.as_ref().map_or_else(|| like(&numbers), |value| by_value.get(value).copied());
+        let known = value.map_or_else(|| like(&numbers), |value| by_value.get(value).copied());
         *class = known.or_else(|| like(&others)).unwrap_or(new);
         if *class == new {
             if value.is_some() { &mut numbers } else { &mut others }.push((answer, new));
@@ -33,7 +33,7 @@ pub fn answer_classes<'a>(answers: impl IntoIterator<Item = &'a str>) -> BTreeMa
 pub fn group_answers<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Vec<Vec<usize>> {
     let verdicts = Vec::from_iter(verdicts);
     let classes = answer_classes(verdicts.iter().filter_map(|verdict| Some(&*verdict.answer.as_ref()?.text)));
-    let mut groups: Vec<((Outcome, Option<usize>), Vec<usize>)> = Vec::new();
+    let mut groups: Vec<(_, Vec<usize>)> = Vec::new();
     for (index, verdict) in verdicts.iter().enumerate() {
         let key = (verdict.outcome, verdict.answer.as_ref().map(|answer| classes[&*answer.text]));
         match groups.iter_mut().find(|(own, _)| *own == key) {

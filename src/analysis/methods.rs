@@ -46,7 +46,7 @@ fn results(step: &str) -> Vec<(String, BigRational)> {
     });
     let stated = RESULT.captures_iter(step).filter(|found| found.get(2).is_none()).map(|found| found[1].to_owned());
     let all = stated.chain(answer::extract(step, Reading::Stated).map(|answer| answer.text.replace(['$', '\\'], "")));
-    all.filter_map(|text| answer::plain_number(&text).map(|value| (text, value))).collect()
+    all.filter_map(|text| Some((text.clone(), answer::Parsed::new(&text).plain_number()?.clone()))).collect()
 }
 
 /// After DIVERSE (Li et al. 2023): a step is good if the results so far all occur in one correct solution.

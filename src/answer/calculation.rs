@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{compare, pattern, plain_number};
+use super::{Parsed, compare, pattern};
 
 /// `expression = result`, in numbers alone.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub fn calculations(step: &str) -> Vec<Calculation> {
         // A result may be cut or rounded either way at its last digit, if a division can have made it inexact.
         let places = result.split_once('.').map_or(0, |(_, decimals)| decimals.len());
         let is_inexact = places > 0 || expression.contains(['/', '÷', '.']) || expression.contains("div");
-        let (same, value) = (compare(&result, &expression).same?, plain_number(&result));
+        let (same, value) = (compare(&result, &expression).same?, Parsed::new(&result).plain_number().cloned());
         let is_near = || super::compare::is_within(&expression, value.as_ref()?, places);
         let is_wrong = !same && (!is_inexact || is_near() == Some(false));
         stands_clear.then_some(Calculation { expression, result, is_wrong })

@@ -22,10 +22,10 @@ mod word;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use num_rational::BigRational;
 use regex::Regex;
 
 pub use self::calculation::{Calculation, calculations};
+pub use self::compare::Parsed;
 use self::compare::{Comparison, compare};
 use self::find::find;
 use crate::domain::{Answer, Outcome, Verdict};
@@ -85,23 +85,9 @@ fn judge(gold: Option<&str>, response: &str, reading: Reading, compare: impl Fn(
     Verdict { answer: Some(found.answer), outcome, rule }
 }
 
-/// Whether two bare answers are the same, or `None` if that is undecided. Symmetric: either may be a rounded gold,
-/// and any other rule that depends on which is the gold leaves it undecided.
+/// Of two bare answers. See [`Parsed::equivalent`].
 pub fn equivalent(a: &str, b: &str) -> Option<bool> {
-    let (forward, backward) = (compare(a, b), compare(b, a));
-    if forward.rounded || backward.rounded {
-        return Some(true);
-    }
-    forward.same.filter(|_| forward.same == backward.same)
-}
-
-/// The value of an answer that is just a number, and not a rounded one. Two such are equivalent only if these are equal.
-pub fn plain_number(answer: &str) -> Option<BigRational> {
-    let fits = answer.len() <= MAX_ANSWER_BYTES;
-    match fits.then(|| parse::parse(&token::tokens(answer, token::Commas::Group)))?? {
-        tree::Node::Number(number) if compare::is_exact(&number) => Some(number.value),
-        _ => None,
-    }
+    Parsed::new(a).equivalent(&Parsed::new(b))
 }
 
 /// Whether a step marks the final answer, and so is terminal.

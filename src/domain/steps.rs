@@ -57,6 +57,11 @@ impl Steps {
         self.spans.iter().map(|&(start, end)| &self.text[start..end])
     }
 
+    /// Where each step ends in the text, in bytes.
+    pub fn ends(&self) -> impl Iterator<Item = usize> {
+        self.spans.iter().map(|&(_, end)| end)
+    }
+
     /// The first `count` steps and the separator after them: what a completer continues.
     ///
     /// Spaces at the end are dropped, because tokenizers attach a space to the word that follows it.

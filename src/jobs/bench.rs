@@ -144,7 +144,7 @@ pub fn train(Training { reward, tuning }: &Training, monitor: &dyn Monitor) -> R
         let found = opener.find(&reward.model)?.flattened();
         let layers = tuning.layers.or(Some(found.merged().config.layers as u32));
         let tuning = Tuning { layers, frozen: tuning.frozen.or(Some(0)), ..tuning.clone() };
-        Ok((start(opener, &found, (&tuning, reward.options), Role::Prm, 0)?, encoder(&found)?))
+        Ok((start(opener, &found, (&tuning, reward.options), Role::Prm, false, 0)?, encoder(&found)?))
     })?;
     learner.head.iter().try_for_each(randomise)?;
     let (solutions, started) = (reward.read()?, Instant::now());

@@ -74,8 +74,11 @@ impl Opener<'_> {
         let folder = self.folder(name, Wanted::Model)?;
         self.monitor.stage("loading the model")?;
         let card = Card::read(&folder)?;
-        let (base, tokenizer, patch) = match card.as_ref().and_then(|card| card.lora.as_ref()) {
-            None => (Checkpoint::open(&folder)?, Arc::new(Tokenizer::open(&folder)?), None),
+        let (base_fingerprint, base, tokenizer, patch) = match card.as_ref().and_then(|card| card.lora.as_ref()) {
+            None => {
+                let base = Checkpoint::open(&folder)?;
+                (self.models.fingerprint(&base)?, base, Arc::new(Tokenizer::open(&folder)?), None)
+            }
             Some(lora) => {
                 ensure!(lora.base != name, "{name} names itself as its base");
                 let under = self.find(&lora.base).with_context(|| format!("{name} adapts {}", lora.base))?;
@@ -84,10 +87,9 @@ impl Opener<'_> {
                     "{} is no longer the model that {name} was trained on",
                     lora.base
                 );
-                (under.merged(), under.tokenizer, Some(Patch::open(&folder, lora.shape.clone())?))
+                (under.fingerprint, under.merged(), under.tokenizer, Some(Patch::open(&folder, lora.shape.clone())?))
             }
         };
-        let base_fingerprint = self.models.fingerprint(&base)?;
         let fingerprint = patch.as_ref().map_or(Ok(base_fingerprint), |patch| patch.fingerprint(base_fingerprint))?;
         Ok(Found { name: name.to_owned(), tokenizer, card, fingerprint, base, base_fingerprint, patch })
     }

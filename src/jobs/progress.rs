@@ -123,7 +123,7 @@ impl fmt::Display for Counts {
 
 /// Times one run of a job.
 pub(super) struct Meter {
-    stage: &'static str,
+    pub stage: &'static str,
     total: u64,
     started: Instant,
     before: Counts,

@@ -71,11 +71,11 @@ impl Checkpoint {
         self
     }
 
-    /// The files that decide what the model samples.
+    /// The files that decide what the model samples, its adapters aside.
     pub fn files(&self) -> Vec<PathBuf> {
         let settings = ["config.json", "generation_config.json"].map(|name| self.folder.join(name));
         let settings = settings.into_iter().chain([Tokenizer::file(&self.folder)]).filter(|path| path.exists());
-        settings.chain(self.all_weights().flat_map(|weights| weights.files.clone())).collect()
+        settings.chain(self.weights.files.clone()).collect()
     }
 
     /// A hash of every byte of [`files`](Self::files), so a model is the same wherever it is kept.

@@ -33,7 +33,7 @@ impl Checkpoint {
     /// This model with its adapters merged. A reward model becomes a token classifier whose class 1 is "good".
     pub fn export(&self, folder: &Path, card: &Card, tick: impl Fn(usize, usize) -> Result<()>) -> Result<()> {
         let mut names = self.names();
-        names.retain(|&name| card.role == Role::Policy || name != OUTPUT_HEAD);
+        names.retain(|&name| !Head::VALUE_NAMES.contains(&name) && (card.role == Role::Policy || name != OUTPUT_HEAD));
         let tensors = names.iter().enumerate().map(|(done, &name)| {
             tick(done, names.len())?;
             let tensor = self.tensor(name)?.context("a tensor has gone")?.to_dtype(DType::F32)?;

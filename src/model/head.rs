@@ -13,6 +13,7 @@ pub struct Head {
     /// [1, hidden] and [1], in f32.
     weight: Tensor,
     bias: Tensor,
+    names: [&'static str; 2],
     backend: Backend,
 }
 
@@ -20,9 +21,22 @@ impl Head {
     /// Those of a head that was trained here.
     pub const NAMES: [&str; 2] = ["score.weight", "score.bias"];
 
+    /// Those of a policy's value head, which only its training reads.
+    pub(super) const VALUE_NAMES: [&str; 2] = ["value.weight", "value.bias"];
+
+    pub fn value(hidden: usize, backend: &Backend) -> Result<Self> {
+        Ok(Self { names: Self::VALUE_NAMES, ..Self::zeros(hidden, backend)? })
+    }
+
     pub fn zeros(hidden: usize, backend: &Backend) -> Result<Self> {
         let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32, &backend.device);
-        Ok(Self { inner: None, weight: zeros(&[1, hidden])?, bias: zeros(&[1])?, backend: backend.clone() })
+        Ok(Self {
+            inner: None,
+            weight: zeros(&[1, hidden])?,
+            bias: zeros(&[1])?,
+            names: Self::NAMES,
+            backend: backend.clone(),
+        })
     }
 
     /// The linear layer `name`, after the layer `inner` if there is one. Of two classes, the second is "good".
@@ -47,7 +61,7 @@ impl Head {
         };
         let exact = Backend { precision: crate::domain::Precision::F32, ..backend.clone() };
         let inner = inner.map(layer).transpose()?.map(|(weight, bias)| Linear::new(weight, Some(bias), &exact));
-        Ok(Self { inner: inner.transpose()?, weight, bias, backend: backend.clone() })
+        Ok(Self { inner: inner.transpose()?, weight, bias, names: Self::NAMES, backend: backend.clone() })
     }
 
     /// The softmax over the output head's rows for a good token and a bad one.
@@ -60,7 +74,7 @@ impl Head {
 
     pub fn parameters(&self) -> impl Iterator<Item = Parameter> {
         let named = |(tensor, name): (&Tensor, &str)| Parameter::new(tensor.clone(), vec![(name.to_owned(), 1)]);
-        [&self.weight, &self.bias].into_iter().zip(Self::NAMES).map(named)
+        [&self.weight, &self.bias].into_iter().zip(self.names).map(named)
     }
 
     /// Each row is summed alone and in order, so its number does not depend on the others.

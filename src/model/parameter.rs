@@ -23,6 +23,11 @@ impl Parameter {
         Self { tensor, parts: self.parts.clone() }
     }
 
+    /// With its values as they are now.
+    pub fn copy(&self) -> Result<Self> {
+        Ok(self.holding(self.tensor.copy()?))
+    }
+
     /// Views of its parts, by their checkpoint names.
     pub fn named(&self) -> impl Iterator<Item = Result<(String, Tensor)>> {
         self.parts.iter().scan(0, |first, (name, rows)| {

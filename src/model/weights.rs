@@ -96,7 +96,10 @@ impl Weights {
     /// Writes a safetensors file, and syncs it.
     pub fn write(path: &Path, tensors: Vec<(String, Tensor)>) -> Result<()> {
         let metadata = [("format".to_owned(), "pt".to_owned())].into();
+        // The crate renames a private file into place, so the permissions of an ordinary one are put back.
+        let ordinary = File::create(path)?.metadata()?.permissions();
         safetensors::serialize_to_file(tensors, Some(metadata), path)?;
+        fs::set_permissions(path, ordinary)?;
         Ok(File::open(path)?.sync_all()?)
     }
 }

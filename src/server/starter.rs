@@ -1,5 +1,7 @@
 //! The set that an empty workspace opens on. `assets/starter/remake.sh` samples its files with this program.
 
+use std::collections::{BTreeMap, HashSet};
+
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -21,6 +23,7 @@ struct SolutionLine {
     text: Option<String>,
     generator: Option<String>,
     provenance: Provenance,
+    scores: BTreeMap<String, Vec<f64>>,
 }
 
 #[derive(Deserialize)]
@@ -32,9 +35,9 @@ struct RolloutLine {
     rollout: Rollout,
 }
 
-/// Stores the set and its rollouts. The labels are worked out from those, by today's checker.
+/// Stores the set, its scores and its rollouts. The labels are worked out from those, by today's checker.
 pub fn install(store: &Store) -> Result<()> {
-    let Catalogue { mut sets, mut labels, .. } = serde_json::from_str(CATALOGUE)?;
+    let Catalogue { mut sets, mut labels, scores, .. } = serde_json::from_str(CATALOGUE)?;
     let (set, labels) = sets.pop().zip(labels.pop()).context("the starter's catalogue is empty")?;
     let Origin::Rollouts { set: name, n, strategy, sampler, .. } = labels.origin else {
         bail!("the starter has no rollouts")
@@ -42,13 +45,14 @@ pub fn install(store: &Store) -> Result<()> {
     let mut rollouts = lines::<RolloutLine>(ROLLOUTS)?.into_iter().peekable();
 
     let mut writer = store.new_set(&set.name.parse()?, set.origin, None)?;
-    let (key, mut labelled) = (writer.bulk().new_owner()?, std::collections::HashSet::new());
-    for SolutionLine { problem, gold, steps, text, generator, provenance } in lines(SOLUTIONS)? {
+    scores.into_iter().try_for_each(|scores| writer.declare_scores(scores))?;
+    let (key, mut labelled) = (writer.bulk().new_owner()?, HashSet::new());
+    for SolutionLine { problem, gold, steps, text, generator, provenance, scores } in lines(SOLUTIONS)? {
         let text = text.unwrap_or_else(|| steps.join("\n"));
         let steps = Steps::locate(text, &steps).context("a starter solution's steps are not in its text")?;
         let grader = Grader::new(store, &problem, Some(gold.clone()));
         let id = SolutionId::of(grader.problem, steps.iter());
-        let candidate = Some(Candidate { generator, provenance, ..Candidate::new(steps.clone()) });
+        let candidate = Some(Candidate { generator, provenance, scores, ..Candidate::new(steps.clone()) });
         let solution = writer.add(Record { problem, gold: Some(gold), candidate, ..Record::default() })?;
         let Some(solution) = solution.filter(|&solution| labelled.insert(solution)) else { continue };
         while let Some(line) = rollouts.next_if(|line| line.solution == id) {

@@ -60,8 +60,7 @@ impl<V: Serialize + DeserializeOwned> Incoming<V> {
             }
             if !self.new.contains_key(&name) {
                 name.parse::<Name>()?;
-                let info = SourceInfo::new(name.clone(), set.origin.clone());
-                self.new.insert(name.clone(), Source { key: bulk.new_owner()?, info, job: None });
+                self.declare(bulk, SourceInfo::new(name.clone(), set.origin.clone()))?;
             }
             let source = self.new.get_mut(&name).context("the source was just added")?;
             match kv.get(self.values, (source.key, solution))? {
@@ -73,6 +72,13 @@ impl<V: Serialize + DeserializeOwned> Incoming<V> {
             }
         }
         Ok(own)
+    }
+
+    /// Begins a new source, with nothing in it.
+    pub fn declare(&mut self, bulk: &mut Bulk, info: SourceInfo) -> Result<()> {
+        let info = SourceInfo { solutions: 0, ..info };
+        self.new.insert(info.name.clone(), Source { key: bulk.new_owner()?, info, job: None });
+        Ok(())
     }
 
     pub fn publish<'a>(&'a self, batch: &mut Batch, names: &mut Vec<(Kind, &'a str)>) -> Result<()> {

@@ -91,7 +91,7 @@ impl Store {
 
     /// Whether any of a source's scores is outside 0 to 1. Then all of them are taken for logits.
     pub fn holds_logits(&self, source: &Source) -> Result<bool> {
-        if matches!(source.info.origin, Origin::Scored { .. }) {
+        if matches!(source.info.origin, Origin::Scored { .. } | Origin::Trained { .. }) {
             return Ok(false);
         }
         let mut all = self.kv.scan(&SCORES, source.key);

@@ -13,7 +13,7 @@ use super::{Bulk, Kind, Store};
 use crate::answer;
 use crate::domain::{
     Candidate, Digest, HUMAN, Judgement, Labelling, Metadata, Name, Origin, ProblemId, Record, Review, SetInfo,
-    SolutionId, human_labels,
+    SolutionId, SourceInfo, human_labels,
 };
 
 /// A gold answer that arrived for a problem which already has a different one. The first stays.
@@ -90,6 +90,11 @@ impl<'a> SetWriter<'a> {
         let entry = candidate.map(|candidate| self.entry(id, problem, candidate)).transpose()?;
         let solution = entry.as_ref().map(|entry| entry.solution);
         self.row(problem, has_gold, metadata, entry, steps).map(|()| solution)
+    }
+
+    /// Says where the records' scores of this name came from. Otherwise they take the set's origin.
+    pub fn declare_scores(&mut self, info: SourceInfo) -> Result<()> {
+        self.scores.declare(&mut self.bulk, info)
     }
 
     /// Adds a row of another set as it is.

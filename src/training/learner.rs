@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Tensor};
 
 use super::optimiser::{Optimiser, Step, squared_norm};
 use crate::model::{Adapter, Card, Checkpoint, Forest, Gradients, Head, Network, Parameter, Patch, Sequence, Weights};
 
 const STATE: &str = "optimiser.safetensors";
+const BEST: &str = "best.safetensors";
 pub const LOWER_THE_RATE: &str = "train again with a lower --rate";
 
 /// Neither changes what is learnt, but for the order of sums under `batch_tokens`.
@@ -26,6 +27,8 @@ pub struct Learner {
     pub head: Option<Head>,
     optimiser: Optimiser,
     limits: Limits,
+    /// Copies of the parameters as they were when last remembered.
+    best: Vec<Parameter>,
 }
 
 impl Learner {
@@ -36,7 +39,13 @@ impl Learner {
             None => network.decoder.parameters.clone(),
         };
         let in_head = head.iter().flat_map(Head::parameters).collect();
-        Ok(Self { optimiser: Optimiser::new(body, in_head, network.decoder.backend.fused)?, network, head, limits })
+        Ok(Self {
+            optimiser: Optimiser::new(body, in_head, network.decoder.backend.fused)?,
+            network,
+            head,
+            limits,
+            best: Vec::new(),
+        })
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
@@ -103,12 +112,23 @@ impl Learner {
         Ok(())
     }
 
-    /// The norm of the difference between the trained tensors and `start`'s, which are zeros where it has none.
+    pub fn remember(&mut self) -> Result<()> {
+        self.best = self.parameters().map(Parameter::copy).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Goes back to the weights that were last remembered.
+    pub fn revert(&mut self) -> Result<()> {
+        self.parameters().zip(&self.best).try_for_each(|(now, best)| now.tensor.slice_set(&best.tensor, 0, 0))?;
+        self.refresh()
+    }
+
+    /// The norm of the difference between the trained tensors and those that `start` gives for their names.
     pub fn weight_change(&self, start: impl Fn(&str) -> Result<Option<Tensor>>) -> Result<f64> {
         let squares = self.tensors().map(|named| {
             let (name, now) = named?;
-            let start = start(&name)?.map(|start| start.to_dtype(DType::F32)?.to_device(now.device())).transpose()?;
-            squared_norm(&start.map_or(Ok(now.clone()), |start| now - start)?)
+            let start = start(&name)?.with_context(|| format!("{name} has no start"))?;
+            squared_norm(&(&now - start.to_dtype(DType::F32)?.to_device(now.device())?)?)
         });
         Ok(squares.sum::<Result<f64>>()?.sqrt())
     }
@@ -124,6 +144,9 @@ impl Learner {
 
     /// Adds what [`restore`](Self::restore) needs beyond the model.
     pub fn save_state(&self, folder: &Path) -> Result<()> {
+        if !self.best.is_empty() {
+            Weights::write(&folder.join(BEST), self.best.iter().flat_map(Parameter::named).collect::<Result<_>>()?)?;
+        }
         Weights::write(&folder.join(STATE), self.optimiser.state()?)
     }
 
@@ -134,7 +157,13 @@ impl Learner {
             None => Weights::in_folder(folder)?,
         };
         self.parameters().try_for_each(|parameter| parameter.fill(|name| saved.tensor(name)))?;
+        if folder.join(BEST).exists() {
+            let best = Weights::open(vec![folder.join(BEST)])?;
+            self.remember()?;
+            self.best.iter().try_for_each(|parameter| parameter.fill(|name| best.tensor(name)))?;
+        }
         if goes_on {
+            ensure!(folder.join(STATE).exists(), "this run has ended, and only its best weights were kept");
             self.optimiser.restore(&Weights::open(vec![folder.join(STATE)])?)?;
         }
         self.refresh()

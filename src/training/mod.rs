@@ -3,6 +3,7 @@
 mod learner;
 mod optimiser;
 pub mod ppo;
+pub mod reward;
 mod schedule;
 mod supervised;
 

@@ -19,6 +19,7 @@ pub enum Task {
     Orm,
     Sft,
     Rft,
+    Ppo,
     Score,
     Eval,
     Review,
@@ -54,7 +55,7 @@ const TRAINING: [&str; 11] =
 impl Task {
     pub fn is_job(self) -> bool {
         use Task::*;
-        matches!(self, Generate | Annotate | Extend | Label | Prm | Orm | Sft | Rft | Score | Eval)
+        matches!(self, Generate | Annotate | Extend | Label | Prm | Orm | Sft | Rft | Ppo | Score | Eval)
     }
 
     pub fn opens_a_screen(self) -> bool {
@@ -132,6 +133,10 @@ impl Task {
             Self::Orm => train("train orm", &[]),
             Self::Sft => train("train sft", &[("solutions", "")]),
             Self::Rft => train("train rft", &[("n", ""), ("temperature", ""), ("max_tokens", "")]),
+            Self::Ppo => {
+                let own = ["rewards", "advantage", "n", "problems", "kl", "max_tokens"].map(|id| (id, ""));
+                train("train ppo", &[&[("reward", model(|role| role != Role::Policy))], &own[..]].concat())
+            }
             Self::Score => {
                 let model = model(|role| role != Role::Policy);
                 let name = free_name(app, "scores", if model.is_empty() { "scores" } else { model });

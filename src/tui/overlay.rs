@@ -56,6 +56,7 @@ impl Menu {
                     ("o", "orm", Task::Orm),
                     ("s", "sft", Task::Sft),
                     ("r", "rft", Task::Rft),
+                    ("P", "ppo", Task::Ppo),
                 ];
                 menu("Train:".to_owned(), &methods.map(|(key, word, task)| (key, word, form(task))))
             }

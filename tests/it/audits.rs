@@ -240,3 +240,21 @@ fn users_text_stays_text_in_every_report() {
         assert!(report.contains(escaped), "{report}");
     }
 }
+
+#[test]
+#[ignore = "downloads cross-encoder/nli-deberta-v3-small"]
+fn deberta_finds_which_steps_follow_from_a_correct_solution() {
+    let bench = Bench::online();
+    let reference = "The ferry makes 6 trips.\nThe fuel for them costs 18 dollars in all.";
+    let steps = ["There are 6 trips.", "The fuel costs 18 dollars.", "The fuel costs 21 dollars."];
+    bench.import("a", [json!({ "problem": "A ferry", "gold": "18", "reference": reference, "steps": steps })]);
+    bench.ok("annotate a --method nli --name nli");
+    let labels = bench.lines("export a")[0]["labels"]["nli"].take();
+    // By transformers 5.19.
+    for (label, expected) in labels.as_array().unwrap().iter().zip([0.9926, 0.9926, 0.0009]) {
+        assert!(
+            (label["soft"].as_f64().unwrap() - expected).abs() < 1e-3 && label["hard"] == (expected > 0.5),
+            "{labels}"
+        );
+    }
+}

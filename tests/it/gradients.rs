@@ -92,7 +92,8 @@ fn every_trained_tensor_gets_the_gradient_that_finite_differences_measure() {
             let (size, start) = (dot(&gradient, &gradient).sqrt(), tensor.copy().unwrap());
             assert!(size > 0.0, "{family} {layers:?}: tensor {index} has no gradient");
             for direction in [gradient.clone(), tiny::noise(tensor.dims(), 1.0, &mut random)] {
-                let (direction, step) = ((&direction / dot(&direction, &direction).sqrt()).unwrap(), (0.004 / size).min(0.02));
+                let (direction, step) =
+                    ((&direction / dot(&direction, &direction).sqrt()).unwrap(), (0.004 / size).min(0.02));
                 let [up, down, _] = [step, -step, 0.0].map(|step| {
                     tensor.slice_set(&(&start + (&direction * step).unwrap()).unwrap(), 0, 0).unwrap();
                     learner.refresh().unwrap();

@@ -8,6 +8,7 @@ mod files;
 mod gradients;
 mod jobs;
 mod oracle;
+mod ppo;
 mod prompts;
 mod real;
 mod remote;

@@ -72,6 +72,7 @@ fn every_form_opens_with_its_command() {
         ("To", "train orm starter"),
         ("Ts", "train sft starter"),
         ("Tr", "train rft starter"),
+        ("TP", "train ppo starter"),
         ("S", "score starter"),
         ("E", "eval starter"),
         ("2o", "review starter"),

@@ -22,7 +22,7 @@ fn labelled(problems: std::ops::Range<usize>) -> impl Iterator<Item = Value> {
 }
 
 /// The model `tiny`, and the sets `train` and `test`.
-fn bench() -> Bench {
+pub fn bench() -> Bench {
     let bench = Bench::new();
     tiny::save("qwen2", &bench.path("tiny"), DType::BF16);
     bench.import("all", labelled(0..40));
@@ -31,14 +31,14 @@ fn bench() -> Bench {
 }
 
 /// The files of a job's model.
-fn checkpoint(bench: &Bench, name: &str) -> Option<PathBuf> {
+pub fn checkpoint(bench: &Bench, name: &str) -> Option<PathBuf> {
     let folders = std::fs::read_dir(bench.path(&format!("workspace/models/{}", bench.job(name)["id"]))).ok()?;
     folders
         .map(|entry| entry.unwrap().path())
         .find(|folder| !folder.file_name().unwrap().to_str().unwrap().starts_with('.'))
 }
 
-fn updates(bench: &Bench, name: &str) -> u64 {
+pub fn updates(bench: &Bench, name: &str) -> u64 {
     let models = bench.json("list")["models"].take();
     models
         .as_array()

@@ -23,7 +23,9 @@ CHAT_ML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
-HEADERS = "{{ bos_token }}{% for m in messages %}<|im_start|>{{ m.role }}\n\n{{ m.content | trim }}<|im_end|>{% endfor %}"
+HEADERS = (
+    "{{ bos_token }}{% for m in messages %}<|im_start|>{{ m.role }}\n\n{{ m.content | trim }}<|im_end|>{% endfor %}"
+)
 HIDDEN = 32
 
 
@@ -109,7 +111,9 @@ def rlhflow(folder: Path, solutions: list[Solution]) -> list[Any]:
 
     def score(problem: str, steps: list[str]) -> float:
         texts = [f"{problem} {steps[0]}", *steps[1:]]
-        turns = [{"role": role, "content": text} for step in texts for role, text in [("user", step), ("assistant", "+")]]
+        turns = [
+            {"role": role, "content": text} for step in texts for role, text in [("user", step), ("assistant", "+")]
+        ]
         ids = tokenizer.encode(tokenizer.apply_chat_template(turns, tokenize=False))
         return float(model(torch.tensor([ids])).logits[0, -3, signs].softmax(-1)[0])
 
@@ -195,7 +199,9 @@ def losses(folder: Path, solutions: list[Solution]) -> list[float]:
         for name in (name.removesuffix(".lora_A.weight") for name in factors if "lora_A" in name):
             adapt(model.get_submodule(name), factors[f"{name}.lora_A.weight"], factors[f"{name}.lora_B.weight"])
         body = list(factors.values())
-    optimiser = torch.optim.AdamW([{"params": body, "lr": 2e-3}, {"params": head.parameters(), "lr": 5e-3}], weight_decay=0)
+    optimiser = torch.optim.AdamW(
+        [{"params": body, "lr": 2e-3}, {"params": head.parameters(), "lr": 5e-3}], weight_decay=0
+    )
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda done: min((done + 1) / 2, (10 - done) / 8))
     labels = torch.tensor([label["soft"] for one in solutions for label in one["labels"]["l"]])
     inputs, found = prompted(folder, solutions), []

@@ -2,11 +2,14 @@
 
 mod number;
 
-pub use self::number::is_exact;
-use self::number::with_unit_letter;
+use std::cell::OnceCell;
+
+use num_rational::BigRational;
+
+use self::number::{is_exact, with_unit_letter};
 use super::algebra::{Algebra, Value};
 use super::parse::parse;
-use super::token::{Commas, tokens};
+use super::token::{Commas, Token, tokens};
 use super::tree::{Function, Joiner, Node, Sign};
 use super::{MAX_ANSWER_BYTES, region, word};
 
@@ -18,17 +21,60 @@ pub struct Comparison {
     pub rounded: bool,
 }
 
-pub fn compare(gold: &str, given: &str) -> Comparison {
-    let plain = |same, rule| Comparison { same, rule, rounded: false };
-    if gold.len().max(given.len()) > MAX_ANSWER_BYTES {
-        return plain(None, "too long");
+/// An answer that is read once, however many others it is compared with.
+pub struct Parsed<'a> {
+    text: &'a str,
+    /// `None` if it is too long.
+    tokens: Option<Vec<Token>>,
+    tree: OnceCell<Option<Node>>,
+}
+
+impl<'a> Parsed<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self {
+            text,
+            tokens: (text.len() <= MAX_ANSWER_BYTES).then(|| tokens(text, Commas::Group)),
+            tree: OnceCell::new(),
+        }
     }
-    let (gold_tokens, given_tokens) = (tokens(gold, Commas::Group), tokens(given, Commas::Group));
+
+    /// Whether the two are the same, or `None` if that is undecided. Symmetric: either may be a rounded gold, and any
+    /// other rule that depends on which is the gold leaves it undecided.
+    pub fn equivalent(&self, other: &Self) -> Option<bool> {
+        let (forward, backward) = (compare_parsed(self, other), compare_parsed(other, self));
+        if forward.rounded || backward.rounded {
+            return Some(true);
+        }
+        forward.same.filter(|_| forward.same == backward.same)
+    }
+
+    /// Its value if it is just a number, and not a rounded one. Two such are equivalent only if these are equal.
+    pub fn plain_number(&self) -> Option<&BigRational> {
+        match self.tree()? {
+            Node::Number(number) if is_exact(number) => Some(&number.value),
+            _ => None,
+        }
+    }
+
+    fn tree(&self) -> Option<&Node> {
+        self.tree.get_or_init(|| parse(self.tokens.as_ref()?)).as_ref()
+    }
+}
+
+pub fn compare(gold: &str, given: &str) -> Comparison {
+    compare_parsed(&Parsed::new(gold), &Parsed::new(given))
+}
+
+fn compare_parsed(gold: &Parsed, given: &Parsed) -> Comparison {
+    let plain = |same, rule| Comparison { same, rule, rounded: false };
+    let Some((gold_tokens, given_tokens)) = gold.tokens.as_ref().zip(given.tokens.as_ref()) else {
+        return plain(None, "too long");
+    };
     if gold_tokens == given_tokens && !gold_tokens.is_empty() {
         return plain(Some(true), "same notation");
     }
-    let Some(gold_tree) = parse(&gold_tokens) else { return plain(None, "unreadable gold") };
-    let Some(given_tree) = parse(&given_tokens) else { return plain(None, "unreadable answer") };
+    let Some(gold_tree) = gold.tree() else { return plain(None, "unreadable gold") };
+    let Some(given_tree) = given.tree() else { return plain(None, "unreadable answer") };
     // Beside a list, `30,150` is a list too.
     let beside = |text: &str, own: &Node, other: &Node| match (own, other) {
         (_, Node::List(..) | Node::Set(_)) if items(own).len() < items(other).len() && text.contains(',') => {
@@ -36,15 +82,15 @@ pub fn compare(gold: &str, given: &str) -> Comparison {
         }
         _ => None,
     };
-    let (gold_list, given_list) = (beside(gold, &gold_tree, &given_tree), beside(given, &given_tree, &gold_tree));
+    let (gold_list, given_list) = (beside(gold.text, gold_tree, given_tree), beside(given.text, given_tree, gold_tree));
     let mut judge = Judge { algebra: Algebra::new(), rule: None, rounded: false };
-    let same = judge.same(gold_list.as_ref().unwrap_or(&gold_tree), given_list.as_ref().unwrap_or(&given_tree));
+    let same = judge.same(gold_list.as_ref().unwrap_or(gold_tree), given_list.as_ref().unwrap_or(given_tree));
     let rounded = judge.rounded && same == Some(true);
     Comparison { same, rule: if rounded { "rounded gold" } else { judge.rule.unwrap_or("same notation") }, rounded }
 }
 
 /// Whether `text` is less than one in the last of `places` decimals from `centre`.
-pub fn is_within(text: &str, centre: &num_rational::BigRational, places: usize) -> Option<bool> {
+pub fn is_within(text: &str, centre: &BigRational, places: usize) -> Option<bool> {
     let mut judge = Judge { algebra: Algebra::new(), rule: None, rounded: false };
     judge.within(centre, &number::last_place(places), &parse(&tokens(text, Commas::Group))?)
 }

@@ -14,7 +14,7 @@ const ROUNDED_PLACES: usize = 5;
 const HALF_DAY: u32 = 12 * 3600;
 
 /// Whether it stands for its own value alone.
-pub fn is_exact(number: &Number) -> bool {
+pub(super) fn is_exact(number: &Number) -> bool {
     !matches!(number.form, Form::Cut { .. } | Form::Decimal { places: ROUNDED_PLACES.. })
 }
 

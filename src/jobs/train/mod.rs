@@ -1,6 +1,8 @@
 //! The training jobs.
 
 mod data;
+mod episodes;
+mod ppo;
 mod run;
 mod spec;
 mod supervised;
@@ -27,12 +29,14 @@ pub fn check(train: &Train, store: &Store) -> Result<()> {
             orm.labels.iter().try_for_each(|labels| store.check_known(Kind::Labels, labels))
         }
         Train::Rft(rft) => generate::check(&rft.generation()?, store),
+        Train::Ppo(spec) => ppo::check(spec, store),
         Train::Sft(_) => Ok(()),
     }
 }
 
 pub fn run(train: &Train, context: &mut Context) -> Result<Report> {
-    let report = supervised::run(train, context);
+    let report =
+        if let Train::Ppo(spec) = train { ppo::run(train, spec, context) } else { supervised::run(train, context) };
     // Training packed the weights' transposes too, which no other job needs.
     context.models.forget();
     report

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
+use candle_core::Tensor;
 use jiff::Timestamp;
 
 use super::{Train, Tuning};
@@ -12,7 +13,7 @@ use crate::domain::{Digest, Frame, ModelInfo, Origin, Point, Role};
 use crate::jobs::engines::check_unchanged;
 use crate::jobs::models::Found;
 use crate::jobs::{Context, Interrupted, ModelOptions, Opener, PrecisionChoice, Report, memory};
-use crate::model::{Adapter, AdapterShape, Card, Decoder, Head, Lora, Network};
+use crate::model::{Adapter, AdapterShape, Card, Decoder, Head, Lora, Network, Parameter};
 use crate::store::Key;
 use crate::training::{Learner, Limits, Schedule, Step};
 
@@ -49,12 +50,13 @@ impl Tuning {
     }
 }
 
-/// A model before its first update. `found` must be flattened.
+/// A model before its first update. `found` must be flattened. A policy that is `valued` gets a value head.
 pub(in crate::jobs) fn start(
     opener: &Opener,
     found: &Found,
     (tuning, options): (&Tuning, ModelOptions),
     role: Role,
+    valued: bool,
     seed: u64,
 ) -> Result<Learner> {
     let base = found.merged();
@@ -89,7 +91,7 @@ pub(in crate::jobs) fn start(
     };
     let backend = &network.decoder.backend;
     let head = match (role, found.card.as_ref().map(|card| card.role)) {
-        (Role::Policy, _) => None,
+        (Role::Policy, _) => valued.then(|| Head::value(base.config.hidden, backend)).transpose()?,
         (_, Some(Role::Prm | Role::Orm)) => Some(crate::model::Layout::Trl.head(&base, &found.tokenizer, backend)?),
         _ => Some(Head::zeros(base.config.hidden, backend)?),
     };
@@ -108,6 +110,8 @@ pub struct Run<'a> {
     card: Card,
     info: ModelInfo,
     problems: Vec<Key>,
+    /// How the adapter and the head started. Any other tensor's start is in the base.
+    new: BTreeMap<String, Tensor>,
     /// The update of the last checkpoint, and when the next is due.
     saved: Option<u32>,
     due: Instant,
@@ -139,7 +143,14 @@ impl<'a> Run<'a> {
             );
             options.precision = (*precision).into();
         }
-        let mut learner = start(&context.opener(), found, (&common.tuning, options), role, common.selection.seed)?;
+        let mut learner =
+            start(&context.opener(), found, (&common.tuning, options), role, train.has_value(), common.selection.seed)?;
+        let adapter = learner.network.adapter.iter().flat_map(|adapter| adapter.parameters().cloned());
+        let copies = adapter
+            .chain(learner.head.iter().flat_map(Head::parameters))
+            .map(|one| one.copy())
+            .collect::<Result<Vec<_>>>()?;
+        let new = copies.iter().flat_map(Parameter::named).collect::<Result<_>>()?;
         let updates = begun.as_ref().map_or(0, |model| model.info.updates);
         if let Some(model) = &begun {
             learner.restore(&store.model_folder(model), updates < plan.updates)?;
@@ -167,7 +178,7 @@ impl<'a> Run<'a> {
         };
         plan.problems.extend(store.trained_on(&common.model)?);
         let (problems, saved) = (Vec::from_iter(plan.problems), begun.map(|_| updates));
-        Ok(Self { learner, updates, train, found, card, info, problems, saved, due: Instant::now() + CHECKPOINT })
+        Ok(Self { learner, updates, train, found, card, info, problems, new, saved, due: Instant::now() + CHECKPOINT })
     }
 
     /// The share of the full rate for the next update.
@@ -197,14 +208,29 @@ impl<'a> Run<'a> {
         result
     }
 
-    pub fn save(&mut self, context: &Context) -> Result<()> {
-        if self.saved == Some(self.updates) {
-            return Ok(());
-        }
+    fn save(&mut self, context: &Context) -> Result<()> {
+        if self.saved == Some(self.updates) { Ok(()) } else { self.write(self.updates < self.info.planned, context) }
+    }
+
+    /// Ends the run on the weights that the learner remembered, which had had this many updates.
+    pub fn fall_back(&mut self, updates: u32, context: &Context) -> Result<()> {
+        self.learner.revert()?;
+        let reached = std::mem::replace(&mut self.updates, updates);
+        let written = self.write(false, context);
+        self.updates = reached;
+        written
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.info.origin
+    }
+
+    /// With the state that a run needs if it `goes_on`.
+    fn write(&mut self, goes_on: bool, context: &Context) -> Result<()> {
         let (started, info) = (Instant::now(), ModelInfo { updates: self.updates, ..self.info.clone() });
         context.store.put_model(context.id, info, &self.problems, |folder| {
             self.learner.save(folder, &self.found.merged(), &self.card)?;
-            if self.updates < self.info.planned { self.learner.save_state(folder) } else { Ok(()) }
+            if goes_on { self.learner.save_state(folder) } else { Ok(()) }
         })?;
         (self.saved, self.due) =
             (Some(self.updates), Instant::now() + CHECKPOINT.max(started.elapsed().div_f64(CHECKPOINT_SHARE)));
@@ -232,22 +258,9 @@ impl<'a> Run<'a> {
     pub fn finish(mut self, shown: &[&str], left_out: BTreeMap<String, u64>, context: &Context) -> Result<Report> {
         let saved = self.save(context);
         self.explain(saved)?;
-        let (base, seed) = (self.found.merged(), self.train.common().selection.seed);
-        let backend = &self.learner.network.decoder.backend;
-        let fresh = self
-            .card
-            .lora
-            .as_ref()
-            .map(|lora| Adapter::new(&base.config, lora.shape.clone(), seed, backend))
-            .transpose()?;
-        let fresh = fresh
-            .iter()
-            .flat_map(Adapter::parameters)
-            .flat_map(|one| one.named())
-            .collect::<Result<BTreeMap<_, _>>>()?;
-        let weight_change = self
-            .learner
-            .weight_change(|name| fresh.get(name).map_or_else(|| base.tensor(name), |start| Ok(Some(start.clone()))))?;
+        let base = self.found.merged();
+        let start = |name: &str| self.new.get(name).map_or_else(|| base.tensor(name), |start| Ok(Some(start.clone())));
+        let weight_change = self.learner.weight_change(start)?;
         let mut last =
             context.store.points(context.id, self.updates - 1)?.pop().context("the last update left no record")?.values;
         last.retain(|name, _| shown.contains(&name.as_str()));

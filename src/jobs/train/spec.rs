@@ -9,6 +9,8 @@ use crate::jobs::spec::{MAX_N, between, model, template};
 use crate::jobs::{Generate, ModelOptions, Sampling, Selection};
 use crate::model::{DEFAULT_MODEL, Template};
 use crate::training::Schedule;
+use crate::training::ppo::{Estimator, Objective};
+use crate::training::reward::Form;
 
 #[derive(Debug, Clone, Serialize, Deserialize, clap::Subcommand)]
 #[serde(rename_all = "kebab-case")]
@@ -21,6 +23,8 @@ pub enum Train {
     Prm(Prm),
     /// Train an outcome reward model on the checker's verdicts
     Orm(Orm),
+    /// Improve a generator by PPO or GRPO, with a reward at each step or at the end
+    Ppo(Ppo),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
@@ -151,12 +155,80 @@ pub struct Orm {
     pub labels: Option<String>,
 }
 
+/// The reward that needs no model.
+pub const CHECKER: &str = "checker";
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Ppo {
+    #[command(flatten)]
+    pub common: Common,
+    /// A PRM, an ORM, or `checker` for 1 if the answer is right
+    #[arg(long, value_name = "RM", default_value = CHECKER, value_parser = model)]
+    pub reward: String,
+    /// How a reward model's scores become rewards
+    #[arg(long, value_name = "FORM", default_value = "mix")]
+    pub rewards: Form,
+    /// The scores' weight in the mix, where a right answer's is 1
+    #[arg(long, value_name = "X", default_value_t = 0.5, value_parser = |text: &str| between(text, 0.0, 100.0))]
+    pub mix: f64,
+    /// How advantages are estimated
+    #[arg(long, default_value = "gae")]
+    pub advantage: Estimator,
+    /// Problems in each iteration
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..=MAX_N))]
+    pub problems: u32,
+    /// Episodes of each. They are kept as the set NEWMODEL-episodes, with the scores NEWMODEL-rewards
+    #[arg(short, value_name = "K", default_value_t = 4, value_parser = value_parser!(u32).range(1..=MAX_N))]
+    pub n: u32,
+    /// Passes over each iteration's episodes
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100))]
+    pub passes: u32,
+    #[arg(long, value_name = "T", default_value_t = 0.7, value_parser = |text: &str| between(text, 0.01f32, 100.0))]
+    pub temperature: f32,
+    /// An episode that has not ended by then is truncated
+    #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
+    pub max_tokens: u32,
+    /// The penalty for each nat of KL divergence from the starting model
+    #[arg(long, value_name = "X", default_value_t = 0.04, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
+    pub kl: f32,
+    /// Stop, and keep the best weights, if that divergence passes this many nats a token
+    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = |text: &str| between(text, 1e-3, f64::MAX))]
+    pub kl_limit: f64,
+    /// How far a token's probability ratio may move from 1
+    #[arg(long, value_name = "X", default_value_t = 0.2, value_parser = |text: &str| between(text, 0.0f32, 1.0))]
+    pub ratio_clip: f32,
+    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = |text: &str| between(text, 0.0f32, 1.0))]
+    pub gamma: f32,
+    #[arg(long, value_name = "X", default_value_t = 0.95, value_parser = |text: &str| between(text, 0.0f32, 1.0))]
+    pub lambda: f32,
+    /// The weight of the value's loss
+    #[arg(long, value_name = "X", default_value_t = 0.1, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
+    pub value_weight: f32,
+}
+
+impl Ppo {
+    /// The names of its episodes' set, and of their rewards.
+    pub(super) fn outputs(&self) -> Result<(Name, Name)> {
+        Ok((format!("{}-episodes", self.common.name).parse()?, format!("{}-rewards", self.common.name).parse()?))
+    }
+
+    pub(super) fn objective(&self) -> Objective {
+        let Self { advantage: estimator, temperature, kl, ratio_clip: clip, gamma, lambda, value_weight, .. } = *self;
+        Objective { estimator, temperature, kl, clip, gamma, lambda, value_weight }
+    }
+}
+
 impl Train {
+    pub(super) fn has_value(&self) -> bool {
+        matches!(self, Self::Ppo(Ppo { advantage: Estimator::Gae, .. }))
+    }
+
     pub fn common(&self) -> &Common {
         match self {
             Self::Sft(Sft { common, .. })
             | Self::Rft(Rft { common, .. })
             | Self::Prm(Prm { common, .. })
+            | Self::Ppo(Ppo { common, .. })
             | Self::Orm(Orm { common, .. }) => common,
         }
     }
@@ -167,12 +239,13 @@ impl Train {
             Self::Rft(_) => "rft",
             Self::Prm(_) => "prm",
             Self::Orm(_) => "orm",
+            Self::Ppo(_) => "ppo",
         }
     }
 
     pub fn role(&self) -> Role {
         match self {
-            Self::Sft(_) | Self::Rft(_) => Role::Policy,
+            Self::Sft(_) | Self::Rft(_) | Self::Ppo(_) => Role::Policy,
             Self::Prm(_) => Role::Prm,
             Self::Orm(_) => Role::Orm,
         }
