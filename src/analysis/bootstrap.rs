@@ -35,6 +35,7 @@ pub struct Bootstrap {
 /// `W` sums, as they are and in each draw.
 pub struct Sums<const W: usize> {
     pub whole: [f64; W],
+    bins: Vec<[f64; W]>,
     draws: Vec<[f64; W]>,
 }
 
@@ -57,10 +58,8 @@ impl Bootstrap {
             sums
         };
         let varies = bins.iter().filter(|bin| **bin != [0.0; W]).count() > 1;
-        Sums {
-            whole: total(&vec![1.0; self.bins]),
-            draws: self.weights.chunks(self.bins).filter(|_| varies).map(total).collect(),
-        }
+        let draws = self.weights.chunks(self.bins).filter(|_| varies).map(total).collect();
+        Sums { whole: total(&vec![1.0; self.bins]), bins, draws }
     }
 
     /// For counts of cases. Each gets Jeffreys' prior of half a case, so that 17 of 17 does not claim certainty.
@@ -84,8 +83,27 @@ impl<const W: usize> Sums<W> {
         let value = Some(figure(self.whole)).filter(|value| value.is_finite())?;
         let mut draws: Vec<_> = self.draws.iter().map(|&draw| figure(draw)).filter(|draw| draw.is_finite()).collect();
         draws.sort_by(f64::total_cmp);
-        let tail = draws.len() / 40;
+        let tail = (draws.len() as f64 * self.tail(&figure, value)) as usize;
         let (low, high) = (draws.get(tail), draws.iter().nth_back(tail));
         Some(Estimate { value, low: low.map(|low| low.min(value)), high: high.map(|high| high.max(value)) })
+    }
+
+    /// The share of the draws to leave out at each end. It is 2.5% where many units carry the figure's variance.
+    ///
+    /// With few, as with 17 bad steps, that variance is itself uncertain, and 2.5% would cover about 92 times in 100. So
+    /// the interval reaches as far as Student's t does, at Satterthwaite's degrees of freedom.
+    fn tail(&self, figure: impl Fn([f64; W]) -> f64, value: f64) -> f64 {
+        let without = |bin: &[f64; W]| figure(std::array::from_fn(|index| self.whole[index] - bin[index]));
+        let squares = Vec::from_iter(
+            self.bins.iter().map(|bin| (without(bin) - value).powi(2)).filter(|square| square.is_finite()),
+        );
+        let concentration =
+            squares.iter().map(|square| square * square).sum::<f64>() / squares.iter().sum::<f64>().powi(2);
+        // 1 over the degrees of freedom. `max` drops the NaN of a figure that no unit moves.
+        let few = ((concentration - (squares.len() as f64).recip()) / 2.0).max(0.0);
+        let few = few.min(1.0 / 3.0);
+        let reach = (1.96 + 2.372 * few + 2.823 * few * few) * ((1.0 + few) / (1.0 - few)).sqrt();
+        // The normal tail, by Page's approximation.
+        super::sigmoid(-1.5976 * reach * (1.0 + 0.04417 * reach * reach))
     }
 }

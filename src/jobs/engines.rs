@@ -53,7 +53,8 @@ impl Opener<'_> {
             self.engine(model, sampling.options)?;
         let frame = choose_frame(sampling.template.as_ref(), frame, Template::parse(Template::DEFAULT)?, &tokenizer)?;
         let (model, device) = (model.to_owned(), device.to_owned());
-        let sampler = Sampler { model, fingerprint, device, precision, frame, decoding: sampling.decoding(), seed };
+        let sampler =
+            Sampler { model, fingerprint, device, precision, frame, decoding: sampling.draws.decoding(), seed };
         Ok(Completer::new(engine, tokenizer, sampler))
     }
 

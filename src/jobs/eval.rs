@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 
 use super::grading::graded_record;
-use super::{Context, Eval, Generate, Report, Sampling, generate};
+use super::{Context, Draws, Eval, Generate, Report, Sampling, generate};
 use crate::analysis::{Bootstrap, Estimate};
 use crate::domain::Outcome;
 use crate::store::Sources;
@@ -11,7 +11,7 @@ use crate::store::Sources;
 impl Eval {
     pub(super) fn generation(&self) -> Generate {
         let Self { set, model, name, selection, max_tokens, template, options } = self.clone();
-        let sampling = Sampling { temperature: 0.0, top_p: 1.0, max_tokens, template, options };
+        let sampling = Sampling { draws: Draws { temperature: 0.0, top_p: 1.0, max_tokens }, template, options };
         Generate { set, model, n: 1, name, without_gold: false, guide: None, width: 1, selection, sampling }
     }
 }

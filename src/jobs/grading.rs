@@ -24,18 +24,11 @@ pub struct Grader<'a> {
     store: &'a Store,
     pub problem: ProblemId,
     checker: Checker,
-    /// Most workspaces have none, and looking for one costs as much as grading.
-    has_overrides: bool,
 }
 
 impl<'a> Grader<'a> {
     pub fn new(store: &'a Store, problem: &str, gold: Option<String>) -> Self {
-        Self {
-            store,
-            problem: ProblemId::of(problem),
-            checker: Checker::new(gold),
-            has_overrides: store.has_overrides(),
-        }
+        Self { store, problem: ProblemId::of(problem), checker: Checker::new(gold) }
     }
 
     /// A person's word comes first. Otherwise a truncated response is a miss, whatever it had written so far.
@@ -43,8 +36,7 @@ impl<'a> Grader<'a> {
         let checked = || {
             self.checker.grade(response, if provenance == Provenance::File { Reading::Guess } else { Reading::Stated })
         };
-        let correction = self.has_overrides.then(|| self.store.override_of(self.problem, response)).transpose()?;
-        Ok(match correction.flatten() {
+        Ok(match self.store.override_of(self.problem, response)? {
             Some(Override::Outcome(outcome)) => {
                 Verdict { outcome, rule: "outcome set by a person".into(), ..checked() }
             }

@@ -1,4 +1,4 @@
-//! Long work. A job keeps no cursor: it stores each result as it comes, and skips what is stored when it runs again.
+//! Long work. A job stores each result or checkpoint as it comes, and goes on from what is stored when it runs again.
 
 mod annotate;
 mod beam;
@@ -25,7 +25,9 @@ pub use models::{Models, Opener};
 pub use progress::{Counts, Interrupted, Monitor, Progress, Unit};
 pub use report::Report;
 pub(crate) use spec::between;
-pub use spec::{Annotate, Eval, Generate, JobSpec, Method, ModelOptions, PrecisionChoice, Sampling, Score, Selection};
+pub use spec::{
+    Annotate, Draws, Eval, Generate, JobSpec, Method, ModelOptions, PrecisionChoice, Sampling, Score, Selection,
+};
 pub use train::Train;
 
 use crate::environment::Environment;

@@ -175,8 +175,9 @@ pub struct Selection {
     pub seed: u64,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
-pub struct Sampling {
+/// How each token is drawn, and how many.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, clap::Args)]
+pub struct Draws {
     /// 0 is greedy
     #[arg(long, value_name = "T", default_value_t = 0.7, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
     pub temperature: f32,
@@ -186,6 +187,13 @@ pub struct Sampling {
     /// A sample that has not ended by then is truncated
     #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
     pub max_tokens: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Sampling {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub draws: Draws,
     /// A prompt template to use in place of the model's own, or the one that `stepherd template` prints
     #[arg(long, value_name = "FILE", value_parser = template)]
     pub template: Option<Template>,
@@ -282,8 +290,8 @@ impl Annotate {
     }
 }
 
-impl Sampling {
-    pub fn decoding(&self) -> Decoding {
+impl Draws {
+    pub fn decoding(self) -> Decoding {
         Decoding { temperature: self.temperature, top_p: self.top_p, max_tokens: self.max_tokens }
     }
 }
@@ -304,9 +312,9 @@ pub(super) fn template(path: &str) -> Result<Template> {
 
 pub(crate) fn between<T>(text: &str, low: T, high: T) -> Result<T>
 where
-    T: FromStr<Err = ParseFloatError> + PartialOrd + std::fmt::Debug,
+    T: FromStr<Err = ParseFloatError> + PartialOrd + std::fmt::Display,
 {
     let value = text.parse()?;
-    ensure!(low <= value && value <= high, "it must be from {low:?} to {high:?}");
+    ensure!(low <= value && value <= high, "it must be from {low} to {high}");
     Ok(value)
 }

@@ -1,6 +1,7 @@
 //! Rollouts, labels and scores, and what people say about them.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -149,16 +150,17 @@ impl Store {
         if self.cursor(queue)? == position { Ok(()) } else { self.kv.put(&CURSORS, queue, &position) }
     }
 
-    pub fn has_overrides(&self) -> bool {
-        !self.kv.is_empty(&OVERRIDES)
-    }
-
     pub fn override_of(&self, problem: ProblemId, response: &str) -> Result<Option<Override>> {
-        self.kv.get(&OVERRIDES, response_id(problem, response))
+        if self.overridden.load(Ordering::Acquire) {
+            self.kv.get(&OVERRIDES, response_id(problem, response))
+        } else {
+            Ok(None)
+        }
     }
 
     /// `None` gives the response back to the checker.
     pub fn set_override(&self, problem: ProblemId, response: &str, correction: Option<&Override>) -> Result<()> {
+        self.overridden.store(true, Ordering::Release);
         match correction {
             Some(correction) => self.kv.put(&OVERRIDES, response_id(problem, response), correction)?,
             None => self.kv.clear(&OVERRIDES, response_id(problem, response))?,

@@ -11,7 +11,7 @@ mod set_writer;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
@@ -72,6 +72,8 @@ pub struct Store {
     writing: Mutex<()>,
     /// The first key of the unpublished bulk write, or `u64::MAX`.
     hidden_from: AtomicU64,
+    /// Whether there may be an override. Most workspaces have none, and looking for one costs as much as grading.
+    overridden: AtomicBool,
 }
 
 impl Store {
@@ -108,6 +110,7 @@ impl Store {
     fn over(folder: &Path, kv: Kv) -> Self {
         Self {
             folder: folder.to_owned(),
+            overridden: (!kv.is_empty(&OVERRIDES)).into(),
             kv,
             bulk: Mutex::new(()),
             writing: Mutex::new(()),

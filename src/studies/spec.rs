@@ -80,7 +80,7 @@ pub struct Audit {
     #[arg(long, conflicts_with = "against")]
     pub picked: bool,
     /// A score or soft label at or above this is good [default for scores: fitted on other problems]
-    #[arg(long, value_name = "T", allow_negative_numbers = true, value_parser = |text: &str| between(text, f64::MIN, f64::MAX))]
+    #[arg(long, value_name = "T", allow_negative_numbers = true, value_parser = |text: &str| between(text, -1e12, 1e12))]
     pub threshold: Option<f64>,
     /// What a neutral step counts as
     #[arg(long, default_value = "good")]

@@ -114,7 +114,6 @@ fn intervals_cover_the_truth_95_times_in_100() {
             study.get(name).and_then(|one| one.interval()).is_some_and(|[low, high]| low <= truth && truth <= high)
         };
         let coverage = studies.iter().filter(covers).count() as f64 / studies.len() as f64;
-        println!("{name}: {coverage}");
-        assert!((0.925..0.98).contains(&coverage), "{name}: {coverage}");
+        assert!((0.93..0.98).contains(&coverage), "{name}: {coverage}");
     }
 }

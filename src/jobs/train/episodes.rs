@@ -46,9 +46,9 @@ impl Sampler<'_> {
         meter: &Meter,
     ) -> Result<Vec<Attempt>> {
         let (spec, store) = (self.spec, context.store);
-        let (n, temperature) = iteration.map_or((1, 0.0), |_| (spec.n, spec.temperature));
+        let (n, temperature) = iteration.map_or((1, 0.0), |_| (spec.n, spec.draws.temperature));
         let mut engine = local_engine(network.clone(), self.tokenizer.clone(), spec.common.options.cache_mb)?;
-        let (decoding, mut asked) = (Decoding { temperature, top_p: 1.0, max_tokens: spec.max_tokens }, Vec::new());
+        let (decoding, mut asked) = (Decoding { temperature, ..spec.draws.decoding() }, Vec::new());
         for (one, group) in problems.iter().zip(0u64..) {
             let problem = one.problem(store)?;
             let (prompt, id) = (self.tokenizer.prompt(&self.frame, &problem.text, "")?, ProblemId::of(&problem.text).0);

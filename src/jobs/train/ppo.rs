@@ -36,6 +36,10 @@ pub fn check(spec: &Ppo, store: &Store) -> Result<()> {
         spec.advantage != Estimator::Grpo || spec.n > 1,
         "GRPO compares a problem's episodes, so -n must be 2 or more"
     );
+    ensure!(
+        spec.draws.temperature >= 0.01,
+        "PPO learns from samples that differ, so --temperature must be 0.01 or more"
+    );
     let (set, scores) = spec.outputs()?;
     store.check_free(Kind::Set, &set).and_then(|()| store.check_free(Kind::Scores, &scores))
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{Name, Role};
 use crate::jobs::spec::{MAX_N, between, model, template};
-use crate::jobs::{Generate, ModelOptions, Sampling, Selection};
+use crate::jobs::{Draws, Generate, ModelOptions, Sampling, Selection};
 use crate::model::{DEFAULT_MODEL, Template};
 use crate::training::Schedule;
 use crate::training::ppo::{Estimator, Objective};
@@ -75,10 +75,10 @@ pub struct Tuning {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub batch: Option<u32>,
     /// The learning rate [default: 6e-4 for a reward model, 2e-4 for a policy, 1e-5 with --full]
-    #[arg(long, alias = "lr", value_name = "X", value_parser = |text: &str| between(text, 0.0, f64::MAX))]
+    #[arg(long, alias = "lr", value_name = "X", value_parser = |text: &str| between(text, 0.0, 1e12))]
     pub rate: Option<f64>,
     /// The learning rate of the reward or value head
-    #[arg(long, value_name = "X", default_value_t = 3e-4, value_parser = |text: &str| between(text, 0.0, f64::MAX))]
+    #[arg(long, value_name = "X", default_value_t = 3e-4, value_parser = |text: &str| between(text, 0.0, 1e12))]
     pub head_rate: f64,
     /// How the rate falls after the warm-up [default: linear; cosine in PPO]
     #[arg(long)]
@@ -87,7 +87,7 @@ pub struct Tuning {
     #[arg(long, value_name = "X", default_value_t = 0.1, value_parser = |text: &str| between(text, 0.0, 0.99))]
     pub warmup: f64,
     /// The largest norm of a gradient
-    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = |text: &str| between(text, 1e-9, f64::MAX))]
+    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = |text: &str| between(text, 1e-9, 1e12))]
     pub clip: f64,
     #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = |text: &str| between(text, 0.0, 1e3))]
     pub weight_decay: f64,
@@ -121,14 +121,8 @@ pub struct Rft {
     /// Samples of each problem. They are kept as the set NEWMODEL-samples
     #[arg(short, value_name = "K", default_value_t = 8, value_parser = value_parser!(u32).range(1..=MAX_N))]
     pub n: u32,
-    #[arg(long, value_name = "T", default_value_t = 0.7, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
-    pub temperature: f32,
-    /// Sample only from the likeliest tokens that hold this much probability
-    #[arg(long, value_name = "P", default_value_t = 1.0, value_parser = |text: &str| between(text, 0.001f32, 1.0))]
-    pub top_p: f32,
-    /// A sample that has not ended by then is truncated
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
-    pub max_tokens: u32,
+    #[command(flatten)]
+    pub draws: Draws,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
@@ -183,16 +177,13 @@ pub struct Ppo {
     /// Passes over each iteration's episodes
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100))]
     pub passes: u32,
-    #[arg(long, value_name = "T", default_value_t = 0.7, value_parser = |text: &str| between(text, 0.01f32, 100.0))]
-    pub temperature: f32,
-    /// An episode that has not ended by then is truncated
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
-    pub max_tokens: u32,
+    #[command(flatten)]
+    pub draws: Draws,
     /// The penalty for each nat of KL divergence from the starting model
     #[arg(long, value_name = "X", default_value_t = 0.04, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
     pub kl: f32,
     /// Stop, and keep the best weights, if that divergence passes this many nats a token
-    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = |text: &str| between(text, 1e-3, f64::MAX))]
+    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = |text: &str| between(text, 1e-3, 1e12))]
     pub kl_limit: f64,
     /// How far a token's probability ratio may move from 1
     #[arg(long, value_name = "X", default_value_t = 0.2, value_parser = |text: &str| between(text, 0.0f32, 1.0))]
@@ -213,8 +204,8 @@ impl Ppo {
     }
 
     pub(super) fn objective(&self) -> Objective {
-        let Self { advantage: estimator, temperature, kl, ratio_clip: clip, gamma, lambda, value_weight, .. } = *self;
-        Objective { estimator, temperature, kl, clip, gamma, lambda, value_weight }
+        let Self { advantage: estimator, draws, kl, ratio_clip: clip, gamma, lambda, value_weight, .. } = *self;
+        Objective { estimator, temperature: draws.temperature, kl, clip, gamma, lambda, value_weight }
     }
 }
 
@@ -254,15 +245,8 @@ impl Train {
 
 impl Rft {
     pub(super) fn generation(&self) -> Result<Generate> {
-        let Self {
-            common: Common { set, model, name, template, selection, options, .. },
-            n,
-            temperature,
-            top_p,
-            max_tokens,
-        } = self.clone();
-        let (name, sampling) =
-            (format!("{name}-samples").parse()?, Sampling { temperature, top_p, max_tokens, template, options });
+        let Self { common: Common { set, model, name, template, selection, options, .. }, n, draws } = self.clone();
+        let (name, sampling) = (format!("{name}-samples").parse()?, Sampling { draws, template, options });
         Ok(Generate { set, model, n, name, without_gold: false, guide: None, width: 1, selection, sampling })
     }
 }
