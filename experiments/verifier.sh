@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Labels MAWPS by rollouts, trains a PRM and an ORM, and measures both on held-out templates, for docs/results.md.
-# Usage: experiments/verifier.sh WORKSPACE MAWPS.jsonl... It takes about two hours on two cores.
+# Usage: experiments/verifier.sh WORKSPACE MAWPS.jsonl...
 set -euo pipefail
 
 export STEPHERD_WORKSPACE=$1

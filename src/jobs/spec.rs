@@ -224,7 +224,7 @@ pub enum PrecisionChoice {
 }
 
 impl PrecisionChoice {
-    /// On the CPU, `auto` is f32 for scores. It costs no more than bf16, and int8 moves a score by over a hundredth.
+    /// On the CPU, `auto` is f32 for scores. It costs no more than bf16, and scores should match other tools'.
     pub(super) fn for_scores(self, device: DeviceChoice) -> Result<Self> {
         Ok(if self == Self::Auto && device.open()?.is_cpu() { Self::F32 } else { self })
     }
