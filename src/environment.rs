@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// It holds secrets, so it is kept in memory only, and prints as nothing.
@@ -39,6 +41,17 @@ impl Environment {
     pub fn config_file(&self) -> Option<PathBuf> {
         let default = || Some(self.folder("XDG_CONFIG_HOME", ".config")?.join("config.toml"));
         self.get("STEPHERD_CONFIG").map(PathBuf::from).or_else(default)
+    }
+
+    /// The parts of the user's configuration that `T` has.
+    pub fn configuration<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        let Some(path) = self.config_file().filter(|path| path.exists()) else { return Ok(T::default()) };
+        let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        // The parser's own message quotes the line, and someone may have put a key there.
+        toml::from_str(&text).map_err(|error| {
+            let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+            anyhow!("{}, line {line}: {}", path.display(), error.message())
+        })
     }
 
     pub fn cache_folder(&self) -> Option<PathBuf> {

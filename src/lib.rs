@@ -4,6 +4,7 @@
 pub mod analysis;
 pub mod answer;
 pub mod cli;
+mod disk;
 pub mod domain;
 pub mod environment;
 pub mod filter;

@@ -17,4 +17,4 @@ pub use groups::{answer_classes, deal, group_answers, template_of};
 pub use ranking::{auc, sigmoid};
 pub use reason::Reason;
 pub use strategy::{Plan, plan, sampled_steps};
-pub use why::{arithmetic, explain};
+pub use why::{arithmetic, contrast, explain};

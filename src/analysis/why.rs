@@ -41,6 +41,18 @@ pub fn explain(labels: &Labelling, number: usize, evidence: Option<&Evidence>, r
     }
 }
 
+/// Whether an edit changed how often the gold answer is reached. It could go either way, so the test is two-sided.
+pub fn contrast(original: Tally, edited: Tally) -> String {
+    let (down, up) = (drop_p_value(original, edited), drop_p_value(edited, original));
+    let (p, way) = ((2.0 * down.min(up)).min(1.0), if down < up { "lowers" } else { "raises" });
+    let counts =
+        format!("{} of {} against {} of {}", edited.correct, edited.decided(), original.correct, original.decided());
+    match p <= LEVEL {
+        true => format!("The edit {way} the chance of the gold answer: {counts} (Fisher's p = {p:.3})."),
+        false => format!("{counts} is inconclusive (Fisher's p = {p:.2}). More rollouts may tell them apart."),
+    }
+}
+
 /// A sentence for each slip in the arithmetic that a step writes out.
 pub fn arithmetic(step: &str) -> Vec<String> {
     let slips = crate::answer::calculations(step).into_iter().filter(|one| one.is_wrong);

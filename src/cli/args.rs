@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
 
 use super::jobs::{Job, Waiting};
 use super::results::{self, Shown};
-use super::{evidence, files, jobs, sets};
-use crate::jobs::{Annotate, Eval, Generate, Score, Train, bench};
-use crate::server::protocol::Session;
+use super::{evidence, files, jobs, recipe, sets, trial, upkeep};
+use crate::jobs::trial::Try;
+use crate::jobs::{Annotate, Eval, Generate, JobSpec, Score, Train, bench};
+use crate::server::protocol::{Removal, Session};
 use crate::studies::{self, Study};
 
 /// A workbench for Math-Shepherd process supervision. With no command, it opens on the terminal.
@@ -73,6 +75,8 @@ pub(super) enum Command {
     Report(results::Report),
     /// Show the evidence behind one step's label
     Why(evidence::Why),
+    /// Sample more rollouts from one step, or from an edit of it, and change no labels
+    Try(trial::Command),
     /// Record your own verdict on a step
     Mark(evidence::Mark),
     /// Correct a problem's gold answer
@@ -83,6 +87,16 @@ pub(super) enum Command {
     Regrade(evidence::Regrade),
     /// Check answers: JSON lines of `gold` and `response` in, and `answer`, `outcome` and `rule` out
     Grade,
+    /// Run a list of commands, going on from wherever it last stopped, and write the report
+    Run(recipe::Command),
+    /// Remove sets, labels, scores or models, and give their space back
+    Rm(Removal),
+    /// Read the whole workspace, and report any damage
+    Check,
+    /// Write the workspace, with its trained models, to one file
+    Backup(upkeep::Archive),
+    /// Fill an empty workspace from a backup
+    Restore(upkeep::Archive),
     /// List the jobs, or act on one
     Jobs {
         #[command(subcommand)]
@@ -92,6 +106,10 @@ pub(super) enum Command {
     Stop,
     /// Print the default prompt template
     Template,
+    /// Print a screen of the workbench, as text or as a picture
+    Screen(crate::tui::Shot),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     /// Measure the code that jobs run
     #[command(subcommand)]
     Bench(Bench),
@@ -109,6 +127,8 @@ pub(super) enum Bench {
     Score(bench::Reward),
     /// Tokens a second, when training a process reward model
     Train(bench::Training),
+    /// Tokens a second, in one iteration of PPO: its sampling, and its update
+    Ppo(bench::Ppo),
     /// How far a precision's next-token distributions are from f32's
     Kl(bench::Kl),
 }
@@ -117,16 +137,43 @@ pub(super) enum Bench {
 pub enum Opening {
     Study(Study),
     Review(Session),
+    Trial(Try),
 }
 
 impl Cli {
+    /// From a command's words. A mistake in them is one line, with no usage after it.
+    pub fn of(words: Vec<String>) -> Result<Self> {
+        Self::try_parse_from(["stepherd".to_owned()].into_iter().chain(words)).map_err(|error| {
+            let text = error.to_string();
+            anyhow!("{}", text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default())
+        })
+    }
+
     pub fn opening(self) -> Option<Opening> {
-        Some(match self.command? {
-            Command::Verify(shown) => Opening::Study(Study::Verify(shown.spec)),
-            Command::Compare(shown) => Opening::Study(Study::Compare(shown.spec)),
-            Command::Audit(shown) => Opening::Study(Study::Audit(shown.spec)),
-            Command::Agreement(shown) => Opening::Study(Study::Agreement(shown.spec)),
-            Command::Review(session) => Opening::Review(session),
+        self.command?.opening()
+    }
+}
+
+impl Command {
+    pub(super) fn opening(self) -> Option<Opening> {
+        Some(match self {
+            Self::Verify(shown) => Opening::Study(Study::Verify(shown.spec)),
+            Self::Compare(shown) => Opening::Study(Study::Compare(shown.spec)),
+            Self::Audit(shown) => Opening::Study(Study::Audit(shown.spec)),
+            Self::Agreement(shown) => Opening::Study(Study::Agreement(shown.spec)),
+            Self::Review(session) => Opening::Review(session),
+            Self::Try(command) => Opening::Trial(command.spec),
+            _ => return None,
+        })
+    }
+
+    pub(super) fn job(self) -> Option<(JobSpec, Waiting)> {
+        Some(match self {
+            Self::Generate(job) => (JobSpec::Generate(job.spec), job.waiting),
+            Self::Annotate(job) => (JobSpec::Annotate(job.spec), job.waiting),
+            Self::Train { spec, waiting } => (JobSpec::Train(spec), waiting),
+            Self::Score(job) => (JobSpec::Score(job.spec), job.waiting),
+            Self::Eval(job) => (JobSpec::Eval(job.spec), job.waiting),
             _ => return None,
         })
     }

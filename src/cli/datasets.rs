@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::Console;
-use super::files::replace;
+use crate::disk::replace;
 use crate::domain::Digest;
 use crate::environment::Environment;
 use crate::jobs::{Progress, Unit};
@@ -117,9 +117,18 @@ pub fn find(text: &str) -> Result<Option<Part>> {
 }
 
 impl Part {
+    /// What its files are called in a set's origin.
+    pub fn names(&self) -> Vec<String> {
+        self.paths().map(|path| format!("{}/{path}", self.set.repository)).collect()
+    }
+
+    fn paths(&self) -> impl Iterator<Item = String> {
+        self.set.files.iter().map(|file| self.set.path.replace("{part}", self.part).replace("{file}", file))
+    }
+
     /// Its files, which are downloaded once and kept in the user's cache folder.
     pub fn download(&self, console: &dyn Console) -> Result<Vec<InputFile>> {
-        let (environment, DataSet { host, repository, branch, path, files, .. }) = (Environment::current(), self.set);
+        let (environment, DataSet { host, repository, branch, .. }) = (Environment::current(), self.set);
         let base = |variable, default| environment.get(variable).unwrap_or(default).trim_end_matches('/');
         let root = match host {
             Host::Hub => {
@@ -129,9 +138,8 @@ impl Part {
         };
         let folder = environment.cache_folder().context("HOME is not set")?.join("data");
         std::fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-        let file = |file: &&str| {
-            let path = path.replace("{part}", self.part).replace("{file}", file);
-            let (url, name) = (format!("{root}/{path}"), format!("{repository}/{path}"));
+        let file = |(path, name): (String, String)| {
+            let url = format!("{root}/{path}");
             let path = folder.join(format!("{}-{}", Digest::of([&url]).short(), name.replace('/', "-")));
             if !path.exists() {
                 replace(&path, |out| download(&url, &name, out, console)).map_err(|error| {
@@ -143,7 +151,7 @@ impl Part {
             }
             Ok(InputFile { path, name })
         };
-        files.iter().map(file).collect()
+        self.paths().zip(self.names()).map(file).collect()
     }
 }
 

@@ -104,11 +104,15 @@ fn describe(explanation: &Explanation, with_prompt: bool) -> Result<String> {
     writeln!(out, "Step {step} of {}: {}\n", solution.0.short(), text.as_deref().unwrap_or("(the problem alone)"))?;
     writeln!(out, "{labels}: {basis}\n{}", why.join("\n"))?;
     reviews.iter().try_for_each(|review| writeln!(out, "{review}"))?;
-    for Graded { index, rollout, verdict } in rollouts {
-        writeln!(out, "\nRollout {index}: {verdict}\n    {}", rollout.text.trim_end().replace('\n', "\n    "))?;
-    }
+    describe_rollouts(rollouts, &mut out)?;
     prompt.iter().filter(|_| with_prompt).try_for_each(|prompt| writeln!(out, "\nPrompt:\n{prompt}"))?;
     Ok(out)
+}
+
+pub fn describe_rollouts(rollouts: &[Graded], out: &mut String) -> std::fmt::Result {
+    rollouts.iter().try_for_each(|Graded { index, rollout, verdict }| {
+        writeln!(out, "\nRollout {index}: {verdict}\n    {}", rollout.text.trim_end().replace('\n', "\n    "))
+    })
 }
 
 pub fn mark(Mark { solution, step, verdict, reviewer, note, kind }: Mark, run: &Run) -> Result<()> {

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 use super::{Run, datasets};
+use crate::disk::replace;
 use crate::domain::{Name, Record};
 use crate::environment::Environment;
 use crate::filter::Filter;
@@ -60,10 +60,26 @@ pub struct Export {
     output: Option<PathBuf>,
 }
 
-pub fn import(Import { file, name, options, prefix, preview }: Import, run: &Run) -> Result<()> {
-    let public = if file.is_file() { None } else { datasets::find(&file.to_string_lossy())? };
-    let stem = || file.file_name()?.to_str()?.replace(':', "-").split('.').next()?.parse().ok();
-    let name = name.or_else(stem).context("give the new set a name with --name SET")?;
+impl Import {
+    /// The set's name, and the files' names and the options that its origin will record.
+    pub(super) fn record(&self) -> Result<(Name, String, serde_json::Value)> {
+        let file = self.public()?.map_or(self.file.display().to_string(), |part| part.names().join(", "));
+        Ok((self.name()?, file, self.options.recorded(self.prefix.as_ref())))
+    }
+
+    fn name(&self) -> Result<Name> {
+        let stem = || self.file.file_name()?.to_str()?.replace(':', "-").split('.').next()?.parse().ok();
+        self.name.clone().or_else(stem).context("give the new set a name with --name SET")
+    }
+
+    fn public(&self) -> Result<Option<datasets::Part>> {
+        if self.file.is_file() { Ok(None) } else { datasets::find(&self.file.to_string_lossy()) }
+    }
+}
+
+pub fn import(import: Import, run: &Run) -> Result<()> {
+    let (public, name) = (import.public()?, import.name()?);
+    let Import { file, options, prefix, preview, .. } = import;
     let mut spooled = None;
     let files = match public {
         Some(part) => part.download(run.console)?,
@@ -147,20 +163,4 @@ pub fn export(Export { set, model, format, labels, scores, filter, output }: Exp
     };
     written.left_out.iter().for_each(|note| run.console.note(note));
     Ok(())
-}
-
-/// Writes a file beside `path` and renames it, so a failure leaves what was there. A pipe or a device is written to.
-pub(super) fn replace<T>(path: &Path, write: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
-    let cannot = || format!("cannot write {}", path.display());
-    if path.exists() && !path.is_file() || path.starts_with("/dev/fd") || path == Path::new("/dev/stdout") {
-        return write(&mut File::options().append(true).open(path).with_context(cannot)?);
-    }
-    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let permissions = target.metadata().map_or(PermissionsExt::from_mode(0o666), |found| found.permissions());
-    let folder = target.parent().with_context(cannot)?;
-    let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder).with_context(cannot)?;
-    let result = write(file.as_file_mut())?;
-    file.as_file().sync_all().with_context(cannot)?;
-    file.persist(&target).with_context(cannot)?;
-    Ok(result)
 }

@@ -54,15 +54,20 @@ pub struct Named {
 }
 
 pub fn submit(spec: JobSpec, Waiting { detach }: Waiting, run: &Run) -> Result<()> {
-    let request = Submit { spec, environment: Environment::current() };
-    if detach {
-        return run.report(&run.ask(request)?, describe);
-    }
+    if detach { run.report(&start(spec, run)?, describe) } else { follow(|| start(spec, run), run) }
+}
+
+pub fn start(spec: JobSpec, run: &Run) -> Result<server::Job> {
+    run.ask(Submit { spec, environment: Environment::current() })
+}
+
+/// Waits for the job that `begin` sets going.
+pub fn follow(begin: impl FnOnce() -> Result<server::Job>, run: &Run) -> Result<()> {
     // The first Ctrl-C pauses the job. A second one leaves without waiting for that.
     let pressed = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register_conditional_default(SIGINT, pressed.clone())?;
     signal_hook::flag::register(SIGINT, pressed.clone())?;
-    let job = format!("#{}", run.ask(request)?.id);
+    let job = format!("#{}", begin()?.id);
     let waited = Client::connect(&run.place()?)?.follow(Wait { job: job.clone() }, |event| {
         ensure!(!pressed.load(Relaxed), Interrupted);
         if let Event::Progress(progress) = event { run.console.progress(progress) } else { Ok(()) }
@@ -94,7 +99,7 @@ pub fn stop(run: &Run) -> Result<()> {
     run.report(&serde_json::json!({ "stopped": stopped }), |_| words.to_owned())
 }
 
-fn control(job: String, action: Action, run: &Run) -> Result<server::Job> {
+pub fn control(job: String, action: Action, run: &Run) -> Result<server::Job> {
     run.ask(Control { job, action, environment: Environment::current() })
 }
 

@@ -7,22 +7,25 @@ mod evidence;
 mod files;
 mod grade;
 mod jobs;
+mod recipe;
 mod results;
 mod sets;
+mod trial;
+mod upkeep;
 
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use args::{Bench, Command};
 pub use args::{Cli, Opening};
 pub use console::Console;
 pub use evidence::default_reviewer;
 
-use crate::jobs::{JobSpec, bench, fetch};
+use crate::jobs::{bench, fetch};
 use crate::model::Template;
 use crate::server::protocol::Ask;
 use crate::server::{Client, Event, Place};
@@ -53,52 +56,72 @@ pub fn main() -> ExitCode {
 impl Cli {
     pub fn run(self, console: &dyn Console) -> Result<()> {
         let run = Run { workspace: self.workspace.as_deref(), json: self.json, console };
-        let Some(command) = self.command else { return crate::tui::run(run.place()?, None) };
-        match command {
-            Command::Init => sets::init(&run),
-            Command::Import(import) => files::import(import, &run),
-            Command::Export(export) => files::export(export, &run),
-            Command::List => sets::list(&run),
-            Command::Sample(sample) => sets::sample(sample, &run),
-            Command::Filter(filter) => sets::filter(filter, &run),
-            Command::Merge(merge) => sets::merge(merge, &run),
-            Command::Split(split) => sets::split(split, &run),
-            Command::Generate(job) => jobs::submit(JobSpec::Generate(job.spec), job.waiting, &run),
-            Command::Annotate(job) => jobs::submit(JobSpec::Annotate(job.spec), job.waiting, &run),
-            Command::Train { spec, waiting } => jobs::submit(JobSpec::Train(spec), waiting, &run),
-            Command::Score(job) => jobs::submit(JobSpec::Score(job.spec), job.waiting, &run),
-            Command::Eval(job) => jobs::submit(JobSpec::Eval(job.spec), job.waiting, &run),
-            Command::Verify(shown) => shown.run(Study::Verify, &run),
-            Command::Compare(shown) => shown.run(Study::Compare, &run),
-            Command::Audit(shown) => shown.run(Study::Audit, &run),
-            Command::Agreement(shown) => shown.run(Study::Agreement, &run),
-            Command::Report(report) => results::report(report, &run),
-            Command::Review(session) => crate::tui::run(run.place()?, Some(session)),
-            Command::Jobs { command } => jobs::manage(command, &run),
-            Command::Stop => jobs::stop(&run),
-            Command::Why(why) => evidence::why(why, &run),
-            Command::Mark(mark) => evidence::mark(mark, &run),
-            Command::Gold(gold) => evidence::gold(gold, &run),
-            Command::Override(correction) => evidence::correct(correction, &run),
-            Command::Regrade(regrade) => evidence::regrade(regrade, &run),
-            Command::Grade => grade::grade(console),
-            Command::Template => console.output(Template::DEFAULT.as_bytes()),
-            Command::Bench(Bench::Rollouts(options)) => {
-                run.report(&bench::rollouts(&options, &run)?, ToString::to_string)
+        match self.command {
+            Some(command) => command.run(&run),
+            None => crate::tui::run(run.place()?, None),
+        }
+    }
+}
+
+impl Command {
+    fn run(self, run: &Run) -> Result<()> {
+        match self {
+            Self::Init => sets::init(run),
+            Self::Import(import) => files::import(import, run),
+            Self::Export(export) => files::export(export, run),
+            Self::List => sets::list(run),
+            Self::Sample(sample) => sets::combine(sample.into(), run),
+            Self::Filter(filter) => sets::combine(filter.into(), run),
+            Self::Merge(merge) => sets::combine(merge.into(), run),
+            Self::Split(split) => sets::split(split.try_into()?, run),
+            job @ (Self::Generate(_) | Self::Annotate(_) | Self::Train { .. } | Self::Score(_) | Self::Eval(_)) => {
+                job.job().map_or(Ok(()), |(spec, waiting)| jobs::submit(spec, waiting, run))
             }
-            Command::Bench(Bench::Score(options)) => run.report(&bench::score(&options, &run)?, ToString::to_string),
-            Command::Bench(Bench::Train(options)) => run.report(&bench::train(&options, &run)?, ToString::to_string),
-            Command::Bench(Bench::Kl(options)) => run.report(&bench::divergence(&options, &run)?, |found| {
+            Self::Run(recipe) => recipe::run(recipe, run),
+            Self::Rm(removal) => upkeep::remove(removal, run),
+            Self::Check => upkeep::check(run),
+            Self::Backup(archive) => upkeep::backup(archive, run),
+            Self::Restore(archive) => upkeep::restore(archive, run),
+            Self::Try(command) => trial::what_if(command, run),
+            Self::Screen(shot) => run.console.output(shot.take(run.place()?)?.as_bytes()),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "stepherd", &mut script);
+                run.console.output(&script)
+            }
+            Self::Verify(shown) => shown.run(Study::Verify, run),
+            Self::Compare(shown) => shown.run(Study::Compare, run),
+            Self::Audit(shown) => shown.run(Study::Audit, run),
+            Self::Agreement(shown) => shown.run(Study::Agreement, run),
+            Self::Report(report) => results::report(report, run),
+            Self::Review(session) => crate::tui::run(run.place()?, Some(session)),
+            Self::Jobs { command } => jobs::manage(command, run),
+            Self::Stop => jobs::stop(run),
+            Self::Why(why) => evidence::why(why, run),
+            Self::Mark(mark) => evidence::mark(mark, run),
+            Self::Gold(gold) => evidence::gold(gold, run),
+            Self::Override(correction) => evidence::correct(correction, run),
+            Self::Regrade(regrade) => evidence::regrade(regrade, run),
+            Self::Grade => grade::grade(run.console),
+            Self::Template => run.console.output(Template::DEFAULT.as_bytes()),
+            Self::Bench(Bench::Rollouts(options)) => run.report(&bench::rollouts(&options, run)?, ToString::to_string),
+            Self::Bench(Bench::Score(options)) => run.report(&bench::score(&options, run)?, ToString::to_string),
+            Self::Bench(Bench::Train(options)) => run.report(&bench::train(&options, run)?, ToString::to_string),
+            Self::Bench(Bench::Ppo(options)) => run.report(&bench::ppo(&options, run)?, |iteration| {
+                format!("Sampling: {}\nUpdate: {}", iteration.sampling, iteration.update)
+            }),
+            Self::Bench(Bench::Kl(options)) => run.report(&bench::divergence(&options, run)?, |found| {
                 let bench::Divergence { tokens, precision, mean_kl } = found;
                 format!("{} differs from f32 by a mean KL of {mean_kl:.5} over {tokens} tokens", precision.name())
             }),
-            Command::Serve => crate::server::serve(&run.place()?),
-            Command::Fetch { wanted } => fetch::serve(&wanted),
+            Self::Serve => crate::server::serve(&run.place()?),
+            Self::Fetch { wanted } => fetch::serve(&wanted),
         }
     }
 }
 
 /// What every command has to work with.
+#[derive(Clone, Copy)]
 struct Run<'a> {
     workspace: Option<&'a Path>,
     json: bool,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::{Run, files};
+use super::Run;
 use crate::report::{Format, columns};
 use crate::server::protocol::{Cases, Examine, Studies};
 use crate::studies::{CASES, Case, Findings, Study};
@@ -23,7 +23,7 @@ pub struct Shown<S: clap::Args> {
     to: Destination,
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Destination {
     /// [default: by the file's ending, else text]
     #[arg(long, value_name = "F")]
@@ -61,27 +61,40 @@ impl<S: clap::Args> Shown<S> {
 }
 
 pub fn report(Report { set, to }: Report, run: &Run) -> Result<()> {
-    let (mut all, mut sheets) = (serde_json::Map::new(), Vec::new());
+    let mut all = Vec::new();
     for study in run.ask(Studies { set: set.clone() })? {
         let title = study.title();
         match run.ask(Examine { study }) {
-            Ok(Findings { figures, sheet }) => {
-                all.insert(title, figures);
-                sheets.push(sheet);
-            }
+            Ok(findings) => all.push(findings),
             Err(error) => run.console.note(&format!("Left out {title}: {error:#}")),
         }
     }
-    ensure!(!sheets.is_empty(), "{set} has no results to report");
-    to.write(&all.into(), &sheets, run)
+    ensure!(!all.is_empty(), "{set} has no results to report");
+    to.write_all(&all, run)
 }
 
 impl Destination {
+    pub fn file(path: PathBuf) -> Self {
+        Self { format: None, output: Some(path) }
+    }
+
+    /// In JSON, each one's figures stand under its title.
+    pub fn write_all(&self, all: &[Findings], run: &Run) -> Result<()> {
+        let mut figures = serde_json::Map::new();
+        for Findings { figures: own, sheet } in all {
+            let titles =
+                [sheet.title.clone()].into_iter().chain((2..).map(|again| format!("{} ({again})", sheet.title)));
+            let free = titles.into_iter().find(|title| !figures.contains_key(title));
+            figures.extend(free.map(|title| (title, own.clone())));
+        }
+        self.write(&figures.into(), &Vec::from_iter(all.iter().map(|one| one.sheet.clone())), run)
+    }
+
     fn write(&self, figures: &serde_json::Value, sheets: &[crate::report::Sheet], run: &Run) -> Result<()> {
         let ending = self.output.as_ref().and_then(|path| Format::from_str(path.extension()?.to_str()?, true).ok());
         let text = self.format.or(ending).unwrap_or(Format::Text).render(sheets)?;
         let Some(path) = &self.output else { return run.report(figures, |_| text) };
-        files::replace(path, |file| Ok(file.write_all(text.as_bytes())?))?;
+        crate::disk::replace(path, |file| Ok(file.write_all(text.as_bytes())?))?;
         run.report(figures, |_| format!("Wrote {}.", path.display()))
     }
 }

@@ -78,43 +78,58 @@ pub fn init(run: &Run) -> Result<()> {
 }
 
 pub fn list(run: &Run) -> Result<()> {
-    run.report(&run.ask(List { starter: false })?, |catalogue| match catalogue.sets.is_empty() {
+    run.report(&run.ask(List { starter: false })?, |catalogue| match catalogue.items().next().is_none() {
         true => {
             "This workspace is empty. `stepherd import FILE --name SET` fills it, and `stepherd` shows the starter."
                 .into()
         }
         false => {
             let row = |item: Item| {
-                vec![item.kind.to_owned(), item.name.to_owned(), item.size, one_line(&item.origin.to_string())]
+                vec![item.kind.word().to_owned(), item.name.to_owned(), item.size, one_line(&item.origin.to_string())]
             };
             columns(&Vec::from_iter(catalogue.items().map(row)))
         }
     })
 }
 
-pub fn sample(Sample { set, n, name, filter, seed }: Sample, run: &Run) -> Result<()> {
-    let command = format!("sample {set} -n {n} --seed {seed}{}", filter.as_ref().map(where_flag).unwrap_or_default());
-    let selection = Selection { filter, sample: Some(n), seed, limit: None };
-    run.report(&run.ask(Combine { sets: vec![set], selection, name, command })?, made)
+pub fn combine(request: Combine, run: &Run) -> Result<()> {
+    run.report(&run.ask(request)?, made)
 }
 
-pub fn filter(Filter { set, filter, name }: Filter, run: &Run) -> Result<()> {
-    let command = format!("filter {set}{}", where_flag(&filter));
-    let selection = Selection { filter: Some(filter), ..Selection::default() };
-    run.report(&run.ask(Combine { sets: vec![set], selection, name, command })?, made)
+pub fn split(request: protocol::Split, run: &Run) -> Result<()> {
+    run.report(&run.ask(request)?, |sets| sets.iter().map(made).collect::<Vec<_>>().join("\n"))
 }
 
-pub fn merge(Merge { sets, name }: Merge, run: &Run) -> Result<()> {
-    let command = format!("merge {}", sets.join(" "));
-    run.report(&run.ask(Combine { sets, selection: Selection::default(), name, command })?, made)
+impl From<Sample> for Combine {
+    fn from(Sample { set, n, name, filter, seed }: Sample) -> Self {
+        let command =
+            format!("sample {set} -n {n} --seed {seed}{}", filter.as_ref().map(where_flag).unwrap_or_default());
+        Self { sets: vec![set], selection: Selection { filter, sample: Some(n), seed, limit: None }, name, command }
+    }
 }
 
-pub fn split(Split { set, into, by, seed }: Split, run: &Run) -> Result<()> {
-    ensure!(into.len() > 1, "a split needs two parts or more, such as --into train=80,test=20");
-    let parts = into.iter().map(|(name, share)| format!("{name}={share}")).collect::<Vec<_>>().join(",");
-    let command = format!("split {set} --into {parts} --by {} --seed {seed}", word(&by));
-    let sets = run.ask(protocol::Split { set, parts: into, by, seed, command })?;
-    run.report(&sets, |sets| sets.iter().map(made).collect::<Vec<_>>().join("\n"))
+impl From<Filter> for Combine {
+    fn from(Filter { set, filter, name }: Filter) -> Self {
+        let command = format!("filter {set}{}", where_flag(&filter));
+        Self { sets: vec![set], selection: Selection { filter: Some(filter), ..Selection::default() }, name, command }
+    }
+}
+
+impl From<Merge> for Combine {
+    fn from(Merge { sets, name }: Merge) -> Self {
+        Self { command: format!("merge {}", sets.join(" ")), sets, selection: Selection::default(), name }
+    }
+}
+
+impl TryFrom<Split> for protocol::Split {
+    type Error = anyhow::Error;
+
+    fn try_from(Split { set, into, by, seed }: Split) -> Result<Self> {
+        ensure!(into.len() > 1, "a split needs two parts or more, such as --into train=80,test=20");
+        let parts = into.iter().map(|(name, share)| format!("{name}={share}")).collect::<Vec<_>>().join(",");
+        let command = format!("split {set} --into {parts} --by {} --seed {seed}", word(&by));
+        Ok(Self { set, parts: into, by, seed, command })
+    }
 }
 
 fn where_flag(filter: &filter::Filter) -> String {

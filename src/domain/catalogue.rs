@@ -53,6 +53,37 @@ impl fmt::Display for Name {
     }
 }
 
+/// The kinds of named thing. Each has names of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Set,
+    Labels,
+    Scores,
+    Model,
+}
+
+impl Kind {
+    /// Each name with its kind.
+    pub fn each<const N: usize>(lists: [(Self, Vec<&String>); N]) -> impl Iterator<Item = (Self, &str)> {
+        lists.into_iter().flat_map(|(kind, names)| names.into_iter().map(move |name| (kind, name.as_str())))
+    }
+
+    /// Such as `set train, labels mc`.
+    pub fn list(things: &[(Self, String)]) -> String {
+        Vec::from_iter(things.iter().map(|(kind, name)| format!("{} {name}", kind.word()))).join(", ")
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Set => "set",
+            Self::Labels => "labels",
+            Self::Scores => "scores",
+            Self::Model => "model",
+        }
+    }
+}
+
 /// Which rollouts an annotation pays for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -71,6 +102,9 @@ pub enum Origin {
     Imported {
         file: String,
         format: String,
+        /// How it was asked to be read.
+        #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+        options: serde_json::Value,
     },
     Generated {
         from: String,
@@ -154,7 +188,7 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Imported { file, format } => write!(f, "imported from {file} ({format})"),
+            Self::Imported { file, format, .. } => write!(f, "imported from {file} ({format})"),
             Self::Generated { from, n, sampler, guide } => {
                 write!(f, "{n} samples a problem of {from}, by {}", sampler.model)?;
                 guide.iter().try_for_each(|guide| write!(f, ", in a beam search under {}", guide.model))
@@ -230,8 +264,7 @@ pub struct Catalogue {
 
 /// What every named thing has.
 pub struct Item<'a> {
-    /// `set`, `labels`, `scores` or `model`.
-    pub kind: &'static str,
+    pub kind: Kind,
     pub name: &'a str,
     pub size: String,
     pub origin: &'a Origin,
@@ -240,9 +273,13 @@ pub struct Item<'a> {
 }
 
 impl Catalogue {
+    pub fn item(&self, kind: Kind, name: &str) -> Option<Item<'_>> {
+        self.items().find(|item| (item.kind, item.name) == (kind, name))
+    }
+
     pub fn items(&self) -> impl Iterator<Item = Item<'_>> {
         let sets = self.sets.iter().map(|set @ SetInfo { name, origin, created, version, .. }| Item {
-            kind: "set",
+            kind: Kind::Set,
             name,
             size: set.size(),
             origin,
@@ -250,13 +287,13 @@ impl Catalogue {
             version,
         });
         let sources =
-            self.labels.iter().map(|one| ("labels", one)).chain(self.scores.iter().map(|one| ("scores", one)));
+            self.labels.iter().map(|one| (Kind::Labels, one)).chain(self.scores.iter().map(|one| (Kind::Scores, one)));
         let sources = sources.map(|(kind, SourceInfo { name, solutions, revision, origin, created, version })| {
             let revision = if *revision > 1 { format!(", revision {revision}") } else { String::new() };
             Item { kind, name, size: format!("{solutions} solutions{revision}"), origin, created: *created, version }
         });
         let models = self.models.iter().map(|model @ ModelInfo { name, origin, created, version, .. }| Item {
-            kind: "model",
+            kind: Kind::Model,
             name,
             size: model.size(),
             origin,

@@ -147,6 +147,11 @@ impl Labelling {
         self.tallies().map(|(_, tally)| tally.correct).max() == Some(0)
     }
 
+    /// The number of the first bad step, whatever is unknown before it.
+    pub fn first_bad(&self) -> Option<usize> {
+        self.labels().position(|label| label.is_some_and(|label| !label.hard)).map(|index| index + 1)
+    }
+
     /// The index of the first bad step, or `Some(None)` if all are good. `None` if an unknown step comes first.
     pub fn first_error(&self) -> Option<Option<usize>> {
         let first = self.labels().enumerate().find(|(_, label)| label.is_none_or(|label| !label.hard));

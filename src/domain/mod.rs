@@ -12,14 +12,14 @@ mod steps;
 mod training;
 mod verdict;
 
-pub use catalogue::{Catalogue, Guide, HUMAN, Item, Name, Origin, SetInfo, SourceInfo, Strategy};
+pub use catalogue::{Catalogue, Guide, HUMAN, Item, Kind, Name, Origin, SetInfo, SourceInfo, Strategy};
 pub use id::{Digest, ProblemId, SolutionId};
 pub use label::{Evidence, Label, Labelling, StepLabel, Tally};
 pub use record::{Candidate, Metadata, Provenance, Record};
 pub use review::{Judgement, Review, ReviewKind, human_labels, standing};
-pub use rollout::{Decoding, Frame, Override, Precision, Rollout, Sampler, Stop};
+pub use rollout::{Decoding, Frame, Graded, Override, Precision, Rollout, Sampler, Stop};
 pub use score::Aggregate;
 pub use split::Splitter;
-pub use steps::Steps;
+pub use steps::{Edit, Steps};
 pub use training::{ModelInfo, Point, Role};
 pub use verdict::{Answer, Outcome, Verdict};

@@ -60,6 +60,20 @@ impl Candidate {
             reviews: Vec::new(),
         }
     }
+
+    /// The sources that score each step, and not only the whole.
+    pub fn step_scores(&self) -> impl Iterator<Item = &Vec<f64>> {
+        self.scores.values().filter(|scores| scores.len() == self.steps.len())
+    }
+
+    /// The numbers of the steps that one source calls good and another bad. A score is good from a half up.
+    pub fn disagreements(&self) -> impl Iterator<Item = usize> {
+        (1..=self.steps.len()).filter(|&number| {
+            let said = self.labels.values().filter_map(|labels| Some(labels.step(number).label()?.hard));
+            let said = Vec::from_iter(said.chain(self.step_scores().map(|scores| scores[number - 1] >= 0.5)));
+            said.contains(&true) && said.contains(&false)
+        })
+    }
 }
 
 /// How a solution's text came to be, which decides how its answer is read.

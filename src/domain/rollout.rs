@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Outcome, ProblemId, Provenance};
+use super::{Digest, Outcome, ProblemId, Provenance, Verdict};
 
 /// One completion from a prefix. It never changes: each set of labels keeps its own verdict on it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,6 +12,16 @@ pub struct Rollout {
     /// Tokens generated, those after the answer cue included.
     pub tokens: u32,
     pub seed: u32,
+}
+
+/// A rollout, with its index among its prefix's and a verdict on it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Graded {
+    pub index: u32,
+    #[serde(flatten)]
+    pub rollout: Rollout,
+    #[serde(flatten)]
+    pub verdict: Verdict,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

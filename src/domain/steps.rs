@@ -11,6 +11,13 @@ pub struct Steps {
     spans: Vec<(usize, usize)>,
 }
 
+/// New words for a step, or a new step after it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Edit {
+    pub text: String,
+    pub inserts: bool,
+}
+
 impl Steps {
     /// Steps that arrive as a list. They are never split or merged.
     pub fn join<S: AsRef<str>>(steps: impl IntoIterator<Item = S>, separator: &str) -> Self {
@@ -62,6 +69,19 @@ impl Steps {
         self.spans.iter().map(|&(_, end)| end)
     }
 
+    /// How many steps the two begin with alike.
+    pub fn shared_with(&self, other: &Self) -> usize {
+        self.iter().zip(other.iter()).take_while(|(own, other)| own == other).count()
+    }
+
+    /// These steps with an edit made at step `number`, and the number of the step that it wrote.
+    pub fn edited(&self, number: usize, Edit { text, inserts }: &Edit) -> (Self, usize) {
+        let (kept, mut steps) = (number - usize::from(!inserts), Vec::from_iter(self.iter()));
+        steps.splice(kept..number, [text.as_str()]);
+        let separator = self.spans.get(..2).map_or("\n", |first| &self.text[first[0].1..first[1].0]);
+        (Self::join(steps, separator), kept + 1)
+    }
+
     /// The first `count` steps and the separator after them: what a completer continues.
     ///
     /// Spaces at the end are dropped, because tokenizers attach a space to the word that follows it.
@@ -87,6 +107,16 @@ mod tests {
         let prefixes: Vec<_> = (0..=3).map(|count| steps.prefix(count)).collect();
         assert_eq!(prefixes, ["", "a\n\n", "a\n\nb\n", "a\n\nb\n  c\n"]);
         assert_eq!(Steps::join(["only"], "\n\n").prefix(1), "only\n");
+    }
+
+    #[test]
+    fn an_edit_replaces_a_step_or_follows_it() {
+        let edit = |number, inserts| {
+            let (steps, at) = Steps::join(["a", "b"], "\n\n").edited(number, &Edit { text: "x".into(), inserts });
+            steps.prefix(at)
+        };
+        assert_eq!([edit(1, false), edit(2, false)], ["x\n\n", "a\n\nx\n\n"]);
+        assert_eq!([edit(0, true), edit(2, true)], ["x\n\n", "a\n\nb\n\nx\n\n"]);
     }
 
     #[test]

@@ -43,6 +43,7 @@ pub enum Part {
     Reference,
     Solution,
     Answer,
+    Disagreement,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -97,6 +98,7 @@ impl Condition {
             Self::Has(Part::Reference) => record.reference.is_some(),
             Self::Has(Part::Solution) => candidate.is_some(),
             Self::Has(Part::Answer) => answer.is_some(),
+            Self::Has(Part::Disagreement) => solution(&|candidate| candidate.disagreements().next().is_some()),
             Self::Reviewed(wanted) => solution(&|candidate| candidate.reviews.is_empty() != *wanted),
             Self::Id(prefix) => record.id().to_string().starts_with(prefix),
             Self::Steps(test) => test.holds(candidate.map_or(0, |candidate| candidate.steps.len()) as f64),
@@ -109,7 +111,7 @@ impl Condition {
             }),
             Self::FirstError(name, test) => solution(&|candidate| {
                 sources(&candidate.labels, name).any(|source| match test {
-                    Some(test) => first_error(source).is_some_and(|step| test.holds(step as f64)),
+                    Some(test) => source.first_bad().is_some_and(|step| test.holds(step as f64)),
                     None => soundness(source) == Some(true),
                 })
             }),
@@ -119,6 +121,16 @@ impl Condition {
             }),
             Self::Disagree(first, second, good) => solution(&|one| disagree(one, first, second, *good) == Some(true)),
         }
+    }
+
+    pub fn reads_verdict(&self) -> bool {
+        matches!(self, Self::Outcome(_) | Self::Answer(_) | Self::Has(Part::Answer))
+    }
+
+    /// Whether it asks about sources that it does not name.
+    pub fn reads_any_source(&self) -> bool {
+        use Condition::{FirstError, Has, Label, Reviewed, Score};
+        matches!(self, Label(None, _) | FirstError(None, _) | Score(None, ..) | Reviewed(_) | Has(Part::Disagreement))
     }
 
     pub fn labels(&self) -> Vec<&str> {
@@ -143,14 +155,9 @@ fn sources<'a, T>(all: &'a BTreeMap<String, T>, wanted: &'a Option<Name>) -> imp
     all.iter().filter(move |(name, _)| wanted.as_deref().is_none_or(|wanted| wanted == *name)).map(|(_, source)| source)
 }
 
-/// The number of the first bad step.
-fn first_error(labelling: &Labelling) -> Option<usize> {
-    labelling.labels().position(|label| Kind::Bad.fits(label)).map(|index| index + 1)
-}
-
 /// Whether every step is good. `None` if that turns on an unknown step.
 fn soundness(labelling: &Labelling) -> Option<bool> {
-    let sound = first_error(labelling).is_none();
+    let sound = labelling.first_bad().is_none();
     (!sound || labelling.labels().all(|label| label.is_some())).then_some(sound)
 }
 

@@ -12,7 +12,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use self::condition::Condition;
-use crate::domain::Record;
+pub use self::parse::beginnings;
+use crate::domain::{Kind, Record};
 
 /// Examples with their meanings, for `--help` and the help screen.
 pub const SYNTAX: &[(&str, &str)] = &[
@@ -28,6 +29,7 @@ pub const SYNTAX: &[(&str, &str)] = &[
     ("score:prm=0.2..0.8", "a range, with both ends"),
     ("disagree:mc8,human", "two sources of labels differ on a step that both know"),
     ("disagree:human,prm>0.5", "labels differ from scores that call a step good above 0.5"),
+    ("has:disagreement", "any two sources differ on a step, with scores good from 0.5 up"),
     ("unreviewed", "nobody has reviewed the solution; also reviewed"),
     ("meta:level>=4", "a metadata field, compared as a number"),
     ("meta:subject=algebra", "a metadata field, compared as text"),
@@ -60,6 +62,16 @@ impl Filter {
         self.expression.matches(record)
     }
 
+    /// Whether [`matches`](Self::matches) needs the verdict at all.
+    pub fn reads_verdict(&self) -> bool {
+        self.expression.conditions().into_iter().any(Condition::reads_verdict)
+    }
+
+    /// Whether it needs more sources than it names.
+    pub fn reads_any_source(&self) -> bool {
+        self.expression.conditions().into_iter().any(Condition::reads_any_source)
+    }
+
     /// The labels that it names, each once.
     pub fn labels(&self) -> Vec<&str> {
         self.names(Condition::labels)
@@ -68,6 +80,12 @@ impl Filter {
     /// The scores that it names, each once.
     pub fn scores(&self) -> Vec<&str> {
         self.names(Condition::scores)
+    }
+
+    /// Both of those, with their kinds.
+    pub fn sources(&self) -> impl Iterator<Item = (Kind, &str)> {
+        let labels = self.labels().into_iter().map(|name| (Kind::Labels, name));
+        labels.chain(self.scores().into_iter().map(|name| (Kind::Scores, name)))
     }
 
     fn names(&self, of: fn(&Condition) -> Vec<&str>) -> Vec<&str> {

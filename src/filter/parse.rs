@@ -14,8 +14,13 @@ const FIELDS: &str = "problem, solution, generator, outcome, answer, gold, label
                       max, disagree, meta, steps, length, has, is, id";
 const KINDS: [(&str, Kind); 4] =
     [("good", Kind::Good), ("neutral", Kind::Neutral), ("bad", Kind::Bad), ("unknown", Kind::Unknown)];
-const PARTS: [(&str, Part); 4] =
-    [("gold", Part::Gold), ("reference", Part::Reference), ("solution", Part::Solution), ("answer", Part::Answer)];
+const PARTS: [(&str, Part); 5] = [
+    ("gold", Part::Gold),
+    ("reference", Part::Reference),
+    ("solution", Part::Solution),
+    ("answer", Part::Answer),
+    ("disagreement", Part::Disagreement),
+];
 
 /// Longer ones first, so that `<=` is not read as `<`.
 const OPERATORS: [&str; 8] = ["<=", ">=", "!=", "==", "<", ">", "=", ":"];
@@ -259,6 +264,24 @@ impl Parser<'_> {
 }
 
 /// The words that are conditions by themselves.
+/// Every way to begin a condition, given the workspace's sources.
+pub fn beginnings(labels: &[&str], scores: &[&str]) -> Vec<String> {
+    let mut all = Vec::from_iter(states().into_iter().map(|(state, _)| state.to_owned()));
+    all.extend(FIELDS.split(", ").map(|field| format!("{field}:")));
+    all.extend(PARTS.map(|(part, _)| format!("has:{part}")));
+    all.extend(KINDS.map(|(kind, _)| format!("label:{kind}")));
+    for name in labels {
+        all.extend(KINDS.map(|(kind, _)| format!("label:{name}={kind}")));
+        all.push(format!("error:{name}"));
+        all.extend(labels.iter().filter(|other| *other != name).map(|other| format!("disagree:{name},{other}")));
+        all.extend(scores.iter().map(|scores| format!("disagree:{name},{scores}>0.5")));
+    }
+    all.extend(
+        scores.iter().flat_map(|name| ["score", "last", "mean", "product", "max"].map(|how| format!("{how}:{name}"))),
+    );
+    all
+}
+
 fn states() -> Vec<(&'static str, Condition)> {
     let outcomes = Outcome::ALL.map(|outcome| (outcome.name(), Condition::Outcome(outcome)));
     let reviews = [("reviewed", Condition::Reviewed(true)), ("unreviewed", Condition::Reviewed(false))];

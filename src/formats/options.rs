@@ -28,6 +28,15 @@ pub struct ReadOptions {
     pub skip_bad_rows: bool,
 }
 
+impl ReadOptions {
+    /// As a set's origin keeps them.
+    pub fn recorded(&self, prefix: Option<&crate::domain::Name>) -> serde_json::Value {
+        let mut recorded = serde_json::json!(self);
+        recorded["prefix"] = serde_json::json!(prefix);
+        recorded
+    }
+}
+
 fn unescape(text: &str) -> Result<String, Infallible> {
     let parts: Vec<_> = text.split(r"\\").map(|part| part.replace(r"\n", "\n").replace(r"\t", "\t")).collect();
     Ok(parts.join("\\"))

@@ -71,7 +71,7 @@ pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
     let mut problems = context.choose(&spec.set, &spec.selection, true)?;
     let source = match &spec.extend {
         Some(name) => Some(store.label_source(name)?),
-        None => store.label_source(spec.labels()).ok().filter(|source| source.job == Some(context.id)),
+        None => context.begun(Kind::Labels, spec.labels()),
     };
     let (settings, mut completer) = match &source {
         Some(source) => {

@@ -7,15 +7,22 @@ use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use serde::{Deserialize, Serialize};
 
+use super::engines::local_engine;
 use super::spec::model;
-use super::train::{Tuning, start};
+use super::train::{REWARD_RATE, Tuning, learn, start};
 use super::{ModelOptions, Models, Monitor, Opener, Progress, Unit, precision};
 use crate::domain::{Candidate, Decoding, Digest, Precision, Role};
 use crate::environment::Environment;
 use crate::formats::{ReadOptions, Reader};
-use crate::model::{Backend, Card, DEFAULT_MODEL, DeviceChoice, Encoder, Head, Layout, Scorer, Template, cpu};
-use crate::sampling::{Ending, Request, Sample};
+use crate::model::{
+    Backend, Card, DEFAULT_MODEL, DeviceChoice, Encoder, Head, Layout, Network, Scorer, Sequence, Template, Tokenizer,
+    cpu,
+};
+use crate::sampling::{Completion, Ending, Engine, Request, Sample};
 use crate::training::Example;
+use crate::training::ppo::{Episode, Estimator, Objective};
+
+const TEMPERATURE: f32 = 0.7;
 
 #[derive(Debug, clap::Args)]
 struct Workload {
@@ -73,6 +80,22 @@ pub struct Training {
     tuning: Tuning,
 }
 
+/// One iteration: the rollouts are its episodes.
+#[derive(Debug, clap::Args)]
+pub struct Ppo {
+    #[command(flatten)]
+    rollouts: Rollouts,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Iteration {
+    pub sampling: Rate,
+    /// Scoring, the old and the starting log-probabilities, the values, and one pass of updates.
+    pub update: Rate,
+}
+
 #[derive(Debug, Serialize)]
 pub struct Rate {
     pub tokens: u64,
@@ -96,27 +119,81 @@ pub fn rollouts(bench: &Rollouts, monitor: &dyn Monitor) -> Result<Rate> {
     let texts = bench.workload.read()?;
     let mut opened = with_opener(monitor, |opener| opener.engine(&bench.workload.model, bench.options))?;
     let started = Instant::now();
-    let decoding = Decoding { temperature: 0.7, top_p: 1.0, max_tokens: bench.tokens };
-    for (text, line) in texts.iter().zip(1u64..) {
-        let (prompt, context) = (opened.tokenizer.encode(text)?, opened.engine.context());
-        let length = prompt.len() + bench.tokens as usize;
-        ensure!(
-            length <= context,
-            "prompt {line} and its rollouts need {length} tokens, and the context holds {context}"
-        );
-        let seed = |index: u32| Digest::of([bench.seed, line, index.into()].map(u64::to_le_bytes)).seed();
-        let samples = (0..bench.n).map(|index| Sample { ticket: line, seed: seed(index) }).collect();
-        opened.engine.submit(Request { prompt, samples, decoding, ending: Ending::Never })?;
-    }
-    let (total, mut finished, mut tokens) = (texts.len() as u64 * u64::from(bench.n), 0, 0);
-    while finished < total {
-        monitor.report(Progress::of("sampling", finished, total, Unit::Percent), None)?;
-        for completion in opened.engine.step()? {
-            finished += 1;
-            tokens += u64::from(completion.tokens);
+    let sampled = bench.sample(&texts, &opened.tokenizer, &mut *opened.engine, monitor)?;
+    Rate::since(started, sampled.iter().map(|(_, one)| u64::from(one.tokens)).sum(), opened.device, opened.precision)
+}
+
+/// The reward model has all the policy's layers and a random head, and scores each episode's end.
+pub fn ppo(Ppo { rollouts: bench, tuning }: &Ppo, monitor: &dyn Monitor) -> Result<Iteration> {
+    let texts = bench.workload.read()?;
+    let (mut learner, reference, encoder) = with_opener(monitor, |opener| {
+        let found = opener.find(&bench.workload.model)?.flattened();
+        let learner = start(opener, &found, (tuning, bench.options), Role::Policy, true, bench.seed)?;
+        let decoder = opener.decoder(&found, learner.network.decoder.backend.clone())?;
+        Ok((learner, Network { decoder, adapter: None }, encoder(&found)?))
+    })?;
+    let (backend, tokenizer) = (reference.decoder.backend.clone(), encoder.tokenizer.clone());
+    let head = Head::zeros(reference.decoder.config.hidden, &backend)?;
+    randomise(&head)?;
+    let scorer = Scorer { network: reference.clone(), head, encoder };
+
+    let started = Instant::now();
+    let mut engine = local_engine(learner.network.clone(), tokenizer.clone(), bench.options.cache_mb)?;
+    let sampled = bench.sample(&texts, &tokenizer, &mut engine, monitor)?;
+    drop(engine);
+    let tokens = sampled.iter().map(|(_, one)| u64::from(one.tokens)).sum();
+    let sampling = Rate::on(&backend, started, tokens)?;
+
+    let started = Instant::now();
+    monitor.stage("updating")?;
+    let whole = |(prompt, one): &(Vec<u32>, Completion)| {
+        let tokens = [&prompt[..], &one.ids].concat();
+        Sequence { reads: vec![tokens.len() - 1], tokens }
+    };
+    let scored = Vec::from_iter(sampled.iter().map(whole));
+    let episodes = scorer.all(&scored)?.into_iter().zip(scored).zip(&sampled).map(|((score, whole), (prompt, one))| {
+        let mut rewards = vec![0.0; one.ids.len()];
+        rewards[one.ids.len() - 1] = score[0] as f32;
+        let sequence = Sequence { reads: (prompt.len() - 1..whole.tokens.len() - 1).collect(), ..whole };
+        Episode { sequence, rewards, group: one.ticket as usize }
+    });
+    let (estimator, temperature) = (Estimator::Gae, TEMPERATURE);
+    let objective =
+        Objective { estimator, temperature, kl: 0.04, clip: 0.2, gamma: 1.0, lambda: 0.95, value_weight: 0.1 };
+    let experience = learner.experience(&reference, episodes.collect(), &objective, || Ok(()))?;
+    learn(&mut learner, &experience, &objective, tuning, 1, (1, 1.0))?;
+    Ok(Iteration { sampling, update: Rate::on(&backend, started, tokens)? })
+}
+
+impl Rollouts {
+    /// Each completion with its prompt, in the prompts' order.
+    fn sample(
+        &self,
+        texts: &[String],
+        tokenizer: &Tokenizer,
+        engine: &mut dyn Engine,
+        monitor: &dyn Monitor,
+    ) -> Result<Vec<(Vec<u32>, Completion)>> {
+        let decoding = Decoding { temperature: TEMPERATURE, top_p: 1.0, max_tokens: self.tokens };
+        let prompts = texts.iter().map(|text| tokenizer.encode(text)).collect::<Result<Vec<_>>>()?;
+        for (prompt, line) in prompts.iter().zip(1u64..) {
+            let (length, context) = (prompt.len() + self.tokens as usize, engine.context());
+            ensure!(
+                length <= context,
+                "prompt {line} and its rollouts need {length} tokens, and the context holds {context}"
+            );
+            let seed = |index: u32| Digest::of([self.seed, line, index.into()].map(u64::to_le_bytes)).seed();
+            let samples = (0..self.n).map(|index| Sample { ticket: line, seed: seed(index) }).collect();
+            engine.submit(Request { prompt: prompt.clone(), samples, decoding, ending: Ending::Never })?;
         }
+        let (total, mut finished) = (texts.len() * self.n as usize, Vec::new());
+        while finished.len() < total {
+            monitor.report(Progress::of("sampling", finished.len() as u64, total as u64, Unit::Percent), None)?;
+            finished.extend(engine.step()?);
+        }
+        finished.sort_by_key(|one| one.ticket);
+        Ok(finished.into_iter().map(|one| (prompts[one.ticket as usize - 1].clone(), one)).collect())
     }
-    Rate::since(started, tokens, opened.device, opened.precision)
 }
 
 pub fn score(bench: &Reward, monitor: &dyn Monitor) -> Result<Rate> {
@@ -142,7 +219,7 @@ pub fn score(bench: &Reward, monitor: &dyn Monitor) -> Result<Rate> {
 pub fn train(Training { reward, tuning }: &Training, monitor: &dyn Monitor) -> Result<Rate> {
     let (mut learner, encoder) = with_opener(monitor, |opener| {
         let found = opener.find(&reward.model)?.flattened();
-        let layers = tuning.layers.or(Some(found.merged().config.layers as u32));
+        let layers = tuning.layers.or(Some(found.config().layers as u32));
         let tuning = Tuning { layers, frozen: tuning.frozen.or(Some(0)), ..tuning.clone() };
         Ok((start(opener, &found, (&tuning, reward.options), Role::Prm, false, 0)?, encoder(&found)?))
     })?;
@@ -154,12 +231,12 @@ pub fn train(Training { reward, tuning }: &Training, monitor: &dyn Monitor) -> R
         let done =
             Progress::of("training", u64::from(number - 1) * tuning.batch() as u64, all.len() as u64, Unit::Solutions);
         learner.study(batch, || monitor.report(done.clone(), None))?;
-        learner.step(tuning.step(Role::Prm, number, 1.0))?;
+        learner.step(tuning.step(REWARD_RATE, number, 1.0))?;
     }
     Rate::on(&learner.network.decoder.backend, started, tokens)
 }
 
-fn with_opener<T>(monitor: &dyn Monitor, body: impl FnOnce(&Opener) -> Result<T>) -> Result<T> {
+pub(super) fn with_opener<T>(monitor: &dyn Monitor, body: impl FnOnce(&Opener) -> Result<T>) -> Result<T> {
     body(&Opener { models: &Models::default(), store: None, environment: &Environment::current(), monitor })
 }
 

@@ -91,17 +91,10 @@ pub(super) fn check_unchanged(model: &str, now: Digest, before: Digest) -> Resul
 
 /// The remote of this name in the user's configuration, which is read afresh each time, since servers move.
 pub(super) fn remote(name: &str, environment: &Environment) -> Result<Option<Remote>> {
-    #[derive(Deserialize)]
+    #[derive(Default, Deserialize)]
     struct Configuration {
         #[serde(default)]
         remotes: BTreeMap<String, Remote>,
     }
-    let Some(path) = environment.config_file().filter(|path| path.exists()) else { return Ok(None) };
-    let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    // The parser's own message quotes the line, and someone may have put a key there.
-    let mut configuration: Configuration = toml::from_str(&text).map_err(|error| {
-        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
-        anyhow::anyhow!("{}, line {line}: {}", path.display(), error.message())
-    })?;
-    Ok(configuration.remotes.remove(name))
+    Ok(environment.configuration::<Configuration>()?.remotes.remove(name))
 }

@@ -69,7 +69,7 @@ pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
     let (store, problems) = (context.store, context.choose(&spec.set, &spec.selection, false)?);
     let mut asked = Asked::open(spec, context)?;
     let model = spec.method_model().map(str::to_owned).zip(asked.fingerprint());
-    let begun = store.label_source(spec.labels()).ok().filter(|source| source.job == Some(context.id));
+    let begun = context.begun(Kind::Labels, spec.labels());
     if let (Some(Origin::Method { model: Some((name, before)), .. }), Some((_, now))) =
         (begun.as_ref().map(|source| &source.info.origin), &model)
     {

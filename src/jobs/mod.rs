@@ -4,6 +4,7 @@ mod annotate;
 mod beam;
 pub mod bench;
 mod engines;
+pub mod estimate;
 mod eval;
 pub mod fetch;
 mod generate;
@@ -18,6 +19,7 @@ mod score;
 pub mod select;
 mod spec;
 mod train;
+pub mod trial;
 
 use anyhow::Result;
 
@@ -31,7 +33,7 @@ pub use spec::{
 pub use train::Train;
 
 use crate::environment::Environment;
-use crate::store::{Key, Store};
+use crate::store::{Key, Kind, Source, Store};
 
 /// What a running job has to work with.
 pub struct Context<'a> {
@@ -47,6 +49,11 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     fn opener(&self) -> Opener<'a> {
         Opener { models: self.models, store: Some(self.store), environment: self.environment, monitor: self.monitor }
+    }
+
+    /// The labels or scores of this name, if an earlier run of this job made them.
+    fn begun(&self, kind: Kind, name: &str) -> Option<Source> {
+        self.store.source(kind, name).ok().filter(|source| source.job == Some(self.id))
     }
 }
 

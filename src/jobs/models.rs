@@ -14,7 +14,7 @@ use crate::domain::{Digest, Precision, Role};
 use crate::environment::Environment;
 use crate::model::hub::Wanted;
 use crate::model::{
-    Backend, Card, Checkpoint, Decoder, DeviceChoice, Encoder, Layout, Network, Patch, Scorer, Tokenizer,
+    Backend, Card, Checkpoint, Config, Decoder, DeviceChoice, Encoder, Layout, Network, Patch, Scorer, Tokenizer,
 };
 use crate::store::Store;
 
@@ -52,6 +52,11 @@ pub struct Found {
 }
 
 impl Found {
+    /// Of the model under its own adapter.
+    pub(super) fn config(&self) -> &Config {
+        &self.base.config
+    }
+
     pub fn merged(&self) -> Checkpoint {
         self.base.clone().with(self.patch.clone())
     }

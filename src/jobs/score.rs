@@ -23,7 +23,7 @@ pub fn check(spec: &Score, store: &Store) -> Result<()> {
 pub fn run(spec: &Score, context: &mut Context) -> Result<Report> {
     let (store, opener) = (context.store, context.opener());
     let problems = context.choose(&spec.set, &spec.selection, false)?;
-    let begun = store.source(Kind::Scores, &spec.name).ok().filter(|source| source.job == Some(context.id));
+    let begun = context.begun(Kind::Scores, &spec.name);
     let (found, mut options) = (opener.find(&spec.model)?, spec.options);
     if let Some(Origin::Scored { fingerprint, device, precision, .. }) =
         begun.as_ref().map(|source| &source.info.origin)

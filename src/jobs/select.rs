@@ -5,36 +5,52 @@ use std::collections::HashSet;
 use anyhow::{Result, ensure};
 
 use super::Selection;
-use super::grading::graded_record;
-use crate::domain::{Digest, ProblemId};
+use super::grading::Grader;
+use crate::domain::{Digest, ProblemId, Record};
 use crate::filter::Filter;
 use crate::store::{Entry, Problem, Row, Set, Sources, Store};
 
-/// A filter whose source names have been checked against a store.
+/// A filter whose source names have been checked against a store. It reads no more than the filter asks about.
 pub struct Sieve<'a> {
     store: &'a Store,
-    filter: Option<(&'a Filter, Sources)>,
+    filter: Option<&'a Filter>,
+    sources: Sources,
+    grades: bool,
 }
 
 impl<'a> Sieve<'a> {
     pub fn new(store: &'a Store, filter: Option<&'a Filter>) -> Result<Self> {
-        let checked = |filter: &'a Filter| {
-            store.sources(&filter.labels(), &filter.scores())?;
-            // A filter can also ask about any source, without naming one.
-            Ok::<_, anyhow::Error>((filter, store.all_sources()?))
-        };
-        Ok(Self { store, filter: filter.map(checked).transpose()? })
+        let named = filter.map(|filter| store.sources(&filter.labels(), &filter.scores())).transpose()?;
+        let sources =
+            if filter.is_some_and(Filter::reads_any_source) { store.all_sources()? } else { named.unwrap_or_default() };
+        Ok(Self { store, filter, sources, grades: filter.is_some_and(Filter::reads_verdict) })
     }
 
     pub fn passes(&self, row: &Row) -> Result<bool> {
-        let Some((filter, sources)) = &self.filter else { return Ok(true) };
-        Ok(filter.matches(&graded_record(self.store, row, sources)?))
+        Ok(self.filter.is_none() || !self.sift(vec![row.clone()])?.is_empty())
     }
 
     /// The rows of one problem that pass.
     pub fn member(&self, set: &Set, member: u32) -> Result<Vec<Row>> {
-        let rows = self.store.member(set, member)?.into_iter();
-        rows.filter_map(|row| self.passes(&row).map(|passes| passes.then_some(row)).transpose()).collect()
+        self.sift(self.store.member(set, member)?)
+    }
+
+    /// `rows` are of one problem.
+    fn sift(&self, rows: Vec<Row>) -> Result<Vec<Row>> {
+        let Some(filter) = self.filter else { return Ok(rows) };
+        let Problem { text, gold, reference } = self.store.problem(rows[0].problem)?;
+        let grader = self.grades.then(|| Grader::new(self.store, &text, gold.clone()));
+        let (mut record, mut passed) = (Record { problem: text, gold, reference, ..Record::default() }, Vec::new());
+        for row in rows {
+            record.metadata.clone_from(&row.metadata);
+            record.candidate =
+                row.entry.as_ref().map(|entry| self.store.candidate(entry, &self.sources)).transpose()?;
+            if let (Some(grader), Some(candidate)) = (&grader, &mut record.candidate) {
+                candidate.verdict = Some(grader.verdict(candidate.steps.text(), candidate.provenance)?);
+            }
+            passed.extend(filter.matches(&record).then_some(row));
+        }
+        Ok(passed)
     }
 }
 

@@ -149,7 +149,7 @@ pub struct Eval {
     #[command(flatten)]
     pub selection: Selection,
     /// A solution that has not ended by then is truncated
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = Draws::USUAL.max_tokens, value_parser = value_parser!(u32).range(1..))]
     pub max_tokens: u32,
     /// A prompt template to use in place of the model's own, or the one that `stepherd template` prints
     #[arg(long, value_name = "FILE", value_parser = template)]
@@ -179,13 +179,13 @@ pub struct Selection {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, clap::Args)]
 pub struct Draws {
     /// 0 is greedy
-    #[arg(long, value_name = "T", default_value_t = 0.7, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
+    #[arg(long, value_name = "T", default_value_t = Draws::USUAL.temperature, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
     pub temperature: f32,
     /// Sample only from the likeliest tokens that hold this much probability
-    #[arg(long, value_name = "P", default_value_t = 1.0, value_parser = |text: &str| between(text, 0.001f32, 1.0))]
+    #[arg(long, value_name = "P", default_value_t = Draws::USUAL.top_p, value_parser = |text: &str| between(text, 0.001f32, 1.0))]
     pub top_p: f32,
     /// A sample that has not ended by then is truncated
-    #[arg(long, value_name = "N", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = Draws::USUAL.max_tokens, value_parser = value_parser!(u32).range(1..))]
     pub max_tokens: u32,
 }
 
@@ -263,6 +263,51 @@ impl JobSpec {
         }
     }
 
+    /// Whether it adds to labels that are there.
+    pub fn extends(&self) -> bool {
+        matches!(self, Self::Annotate(spec) if spec.extend.is_some())
+    }
+
+    /// That, and what it keeps beside it.
+    pub fn outputs(&self) -> Vec<(Kind, String)> {
+        let (kind, name) = self.output();
+        let beside = if let Self::Train(train) = self { train.by_products() } else { Vec::new() };
+        [(kind, name.to_owned())].into_iter().chain(beside).collect()
+    }
+
+    /// What it reads. A model's name here may also be a folder, a hub id or a remote's.
+    pub fn inputs(&self) -> Vec<(Kind, &str)> {
+        let (mut sets, mut labels, mut models) = (Vec::new(), Vec::new(), Vec::new());
+        let selection = match self {
+            Self::Generate(spec) => {
+                models.extend([&spec.model].into_iter().chain(&spec.guide));
+                &spec.selection
+            }
+            Self::Annotate(spec) => {
+                sets.extend(&spec.references);
+                labels.extend(spec.extend.iter().chain(&spec.from));
+                models.extend([&spec.completer].into_iter().chain(&spec.model));
+                &spec.selection
+            }
+            Self::Score(Score { model, selection, .. }) | Self::Eval(Eval { model, selection, .. }) => {
+                models.push(model);
+                selection
+            }
+            Self::Train(train) => {
+                sets.extend(&train.common().val);
+                labels.extend(train.labels());
+                models.extend([&train.common().model].into_iter().chain(train.reward()));
+                &train.common().selection
+            }
+        };
+        let named = Kind::each([(Kind::Set, sets), (Kind::Labels, labels), (Kind::Model, models)]);
+        [(Kind::Set, self.set())]
+            .into_iter()
+            .chain(named)
+            .chain(selection.filter.iter().flat_map(Filter::sources))
+            .collect()
+    }
+
     pub fn kind(&self) -> String {
         match self {
             Self::Generate(_) => "generate".to_owned(),
@@ -291,6 +336,8 @@ impl Annotate {
 }
 
 impl Draws {
+    pub(super) const USUAL: Self = Self { temperature: 0.7, top_p: 1.0, max_tokens: 512 };
+
     pub fn decoding(self) -> Decoding {
         Decoding { temperature: self.temperature, top_p: self.top_p, max_tokens: self.max_tokens }
     }

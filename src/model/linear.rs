@@ -72,3 +72,19 @@ impl Linear {
 fn apply(matrix: &cpu::Matrix, x: &Tensor) -> Result<Tensor> {
     Tensor::from_vec(with_slices([x], |[x]| matrix.apply(x))?, (x.dim(0)?, matrix.outputs()), &Device::Cpu)
 }
+
+impl Backend {
+    /// How many weights a second its linear layers apply to a token, measured on one of a usual size.
+    pub fn speed(&self) -> Result<f64> {
+        let (width, tokens) = if self.device.is_cpu() { (1536, 192) } else { (4096, 2048) };
+        let layer = Linear::new(Tensor::ones((width, width), DType::BF16, &Device::Cpu)?, None, self)?;
+        let (x, mut best) = (Tensor::ones((tokens, width), self.dtype(), &self.device)?, f64::MAX);
+        for _ in 0..10 {
+            let started = std::time::Instant::now();
+            layer.forward(self, &x)?;
+            self.device.synchronize()?;
+            best = best.min(started.elapsed().as_secs_f64());
+        }
+        Ok((width * width * tokens) as f64 / best)
+    }
+}

@@ -112,6 +112,15 @@ impl<T: Clone> Completer<T> {
         Ok(finished)
     }
 
+    /// What the unfinished rollouts have written so far, each with its tag.
+    pub fn drafts(&self) -> Result<Vec<(T, String)>> {
+        let whole = |(ticket, text): (u64, String)| {
+            let pending = self.pending.get(&ticket)?;
+            Some((pending.tag.clone(), pending.cued.as_ref().map_or("", |cued| &cued.text).to_owned() + &text))
+        };
+        Ok(self.engine.drafts()?.into_iter().filter_map(whole).collect())
+    }
+
     /// Asks a sample that ended with no answer to state one. `false` if the context has no room for that.
     fn cue(&mut self, pending: &mut Pending<T>, completion: &Completion) -> Result<bool> {
         let written = completion.text.trim_end();

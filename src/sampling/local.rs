@@ -128,6 +128,12 @@ impl Engine for LocalEngine {
         }
         finished.into_iter().collect()
     }
+
+    fn drafts(&self) -> Result<Vec<(u64, String)>> {
+        let draft =
+            |(row, tokens, prompt): (&Row, _, _)| Ok((row.sample.ticket, self.tokenizer.continuation(tokens, prompt)?));
+        self.scheduler.writing().map(draft).collect()
+    }
 }
 
 impl Row {

@@ -55,4 +55,9 @@ pub trait Engine {
 
     /// Does a short piece of work, and gives what it finished, which may be nothing.
     fn step(&mut self) -> Result<Vec<Completion>>;
+
+    /// What the unfinished samples have written so far, by ticket, if it can tell.
+    fn drafts(&self) -> Result<Vec<(u64, String)>> {
+        Ok(Vec::new())
+    }
 }

@@ -107,6 +107,11 @@ impl<T> Scheduler<T> {
         })
     }
 
+    /// The samples that have drawn a token and go on, each with its tokens and its prompt's length.
+    pub fn writing(&self) -> impl Iterator<Item = (&T, &[u32], usize)> {
+        self.running.iter().filter(|one| one.drawn() > 0).map(|one| (&one.samples[0], &one.tokens[..], one.prompt))
+    }
+
     /// Appends each turn's token. `goes_on` is given the sample, its tokens, its prompt's length and whether it is at
     /// its limit. `copies` gains the pages to copy, from and to, before the next batch.
     pub fn advance(

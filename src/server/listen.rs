@@ -32,7 +32,8 @@ pub fn serve(place: &Place) -> Result<()> {
     let store = Arc::new(Store::open(&place.folder)?);
     let (queue, socket) = (Queue::open(store.clone())?, place.socket()?);
     let preview_folder = socket.with_extension("starter");
-    let workspace = Arc::new(Workspace { store, queue, preview: None.into(), preview_folder });
+    let readers = rayon::ThreadPoolBuilder::new().build()?;
+    let workspace = Arc::new(Workspace { store, queue, preview: None.into(), preview_folder, readers });
 
     // Only the holder of the lock comes here, so a socket that exists is a dead server's.
     std::fs::remove_file(&socket).ok();
@@ -41,7 +42,7 @@ pub fn serve(place: &Place) -> Result<()> {
     std::fs::remove_file(&socket).ok();
     workspace.queue.shut_down();
     std::fs::remove_dir_all(&workspace.preview_folder).ok();
-    served.and(workspace.store.flush())?;
+    served.and(workspace.store.close())?;
     // The database and the lock must go together, and a request that is still being answered holds the first.
     std::process::exit(0)
 }
@@ -116,17 +117,28 @@ pub(super) struct Outlet(mpsc::Sender<Vec<u8>>);
 impl Outlet {
     /// Never waits, so a client that has stopped reading cannot hold up a write. Fails once the client has gone.
     pub fn progress(&self, progress: Progress) -> Result<()> {
+        self.offer(line(serde_json::to_vec(&Frame::<()>::Progress(progress))?))
+    }
+
+    /// The reply as it stands. Like progress, it is dropped if the client is behind.
+    pub fn draft(&self, reply: &impl serde::Serialize) -> Result<()> {
+        self.offer(output(&serde_json::to_vec(reply)?)?)
+    }
+
+    fn offer(&self, frame: Vec<u8>) -> Result<()> {
         ensure!(!self.0.is_closed(), "the client left");
-        self.0.try_send(line(serde_json::to_vec(&Frame::<()>::Progress(progress))?)).ok();
+        self.0.try_send(frame).ok();
         Ok(())
     }
 }
 
+fn output(bytes: &[u8]) -> serde_json::Result<Vec<u8>> {
+    Ok([&line(serde_json::to_vec(&Frame::<()>::Output(bytes.len()))?), bytes].concat())
+}
+
 impl std::io::Write for &Outlet {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        let mut frame = line(serde_json::to_vec(&Frame::<()>::Output(bytes.len()))?);
-        frame.extend(bytes);
-        self.0.blocking_send(frame).map(|()| bytes.len()).map_err(|_| std::io::ErrorKind::BrokenPipe.into())
+        self.0.blocking_send(output(bytes)?).map(|()| bytes.len()).map_err(|_| std::io::ErrorKind::BrokenPipe.into())
     }
 
     fn flush(&mut self) -> std::io::Result<()> {

@@ -30,6 +30,13 @@ struct Workspace {
     /// The starter, while it is only being looked at.
     preview: Mutex<Option<Arc<Store>>>,
     preview_folder: PathBuf,
+    /// For short reads, which must not wait behind a job's kernels.
+    readers: rayon::ThreadPool,
+}
+
+/// Does longer work on threads of its own, which take the cores from any job's.
+fn eagerly<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    rayon::ThreadPoolBuilder::new().build()?.install(work)
 }
 
 impl Workspace {

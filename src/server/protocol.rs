@@ -7,15 +7,17 @@ use serde::{Deserialize, Serialize};
 
 pub use super::session::{Blind, QueueKind, Session, Turn};
 use super::{Action, Job};
+pub use crate::domain::Graded;
 use crate::domain::{
-    Catalogue, Judgement, Name, Origin, Override, Point, Record, Review, ReviewKind, Rollout, SetInfo, SolutionId,
-    StepLabel, Verdict,
+    Catalogue, Edit, Judgement, Kind, Name, Origin, Override, Point, Record, Review, ReviewKind, Rollout, SetInfo,
+    SolutionId, StepLabel, Verdict,
 };
 use crate::environment::Environment;
 use crate::filter::Filter;
 use crate::formats::{ExportFormat, ReadOptions, Written};
+use crate::jobs::trial::{Trial, Try};
 use crate::jobs::{JobSpec, Progress, Selection};
-use crate::store::GoldConflict;
+use crate::store::{Archived, Checked, GoldConflict};
 use crate::studies::{Case, Findings, Grouping, Study};
 
 /// The server's first line. Every version must be able to read every other's, so only add optional fields.
@@ -92,6 +94,7 @@ requests! {
     /// Reports progress until the job stops.
     Wait { job: String } -> Job;
     Log { job: String } -> Vec<String>;
+    Specs {} -> Vec<(Job, JobSpec)>;
     /// A training job's points, after the first `skip`.
     Curves { job: String, skip: u32 } -> Vec<Point>;
     /// `folder` is absolute.
@@ -106,13 +109,30 @@ requests! {
     /// Deals a set's problems to new sets, in these proportions.
     Split { set: String, parts: Vec<(Name, f64)>, by: Grouping, seed: u64, command: String } -> Vec<SetInfo>;
 
-    /// Looks for problems that match for a moment, from number `from` on.
-    Find { set: String, filter: Filter, from: u32 } -> Found;
+    /// Adds the solution, and one that goes on from its `step` as the rollout does, to the set `into`.
+    Keep { solution: String, step: usize, edit: Option<Edit>, rollout: Rollout, completer: String, into: Name } -> Kept;
+
+    Check {} -> Checked;
+    /// `file` is absolute, here and in the next.
+    Backup { file: PathBuf } -> Archived;
+    Restore { file: PathBuf } -> Archived;
+    Remove { removal: Removal } -> Removed;
+
+    /// Looks through the first of these problems for a moment.
+    Find { set: String, filter: Option<Filter>, sort: Option<Sort>, members: Vec<u32> } -> Found;
     Summaries { set: String, members: Vec<u32> } -> Vec<Summary>;
     /// A problem's records, with all their labels and scores.
     Open { set: String, member: u32, filter: Option<Filter> } -> Vec<Record>;
     /// `solution` is the start of an id. With no `labels`, the newest that cover it, those with rollouts first.
     Why { solution: String, step: usize, labels: Option<String> } -> Explanation;
+    /// Its output is the reply as it stands, again and again.
+    WhatIf { spec: Try, reviewer: String, environment: Environment } -> Trial;
+
+    /// Where this person left the workbench, and the saved filters.
+    OpenDesk { reviewer: String } -> (Option<serde_json::Value>, Vec<String>);
+    LeaveDesk { reviewer: String, desk: serde_json::Value } -> ();
+    /// Saves the filter, or forgets it if it is saved. It gives those that are saved now.
+    ToggleFilter { filter: Filter } -> Vec<String>;
 
     /// Those that a set's sources allow.
     Studies { set: String } -> Vec<Study>;
@@ -167,9 +187,63 @@ pub struct Imported {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Found {
-    pub members: Vec<u32>,
-    /// Where to go on from. `None` at the end of the set.
-    pub next: Option<u32>,
+    /// Each with its place under the sort, lowest first.
+    pub matches: Vec<(u32, f64)>,
+    /// How many of the problems were looked at.
+    pub looked: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Sort {
+    /// The lowest share of correct solutions first
+    Hardest,
+    Easiest,
+    /// The most steps in a solution first
+    Steps,
+    /// The longest problem first
+    Length,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Kept {
+    pub set: String,
+    pub solution: SolutionId,
+}
+
+impl Keep {
+    /// The usual set.
+    pub const INTO: &str = "kept";
+}
+
+impl std::fmt::Display for Kept {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "It is the candidate {} in the set {}.", self.solution.0.short(), self.set)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+pub struct Removal {
+    /// Sets, labels, scores or models. Labels and scores that came in a set's file under its name go with it
+    #[arg(required = true, value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Which to remove, where things of several kinds have the name
+    #[arg(long)]
+    pub kind: Option<Kind>,
+    /// Remove them even if other things were made from them. Those stay
+    #[arg(short, long)]
+    pub force: bool,
+    /// Say what would go and what depends on it, and remove nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Removed {
+    pub removed: Vec<(Kind, String)>,
+    /// What was made from them, and stays.
+    pub dependents: Vec<(Kind, String)>,
+    pub freed_bytes: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -203,15 +277,6 @@ pub struct Explanation {
     /// By index.
     pub rollouts: Vec<Graded>,
     pub reviews: Vec<Review>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Graded {
-    pub index: u32,
-    #[serde(flatten)]
-    pub rollout: Rollout,
-    #[serde(flatten)]
-    pub verdict: Verdict,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

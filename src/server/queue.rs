@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use jiff::Timestamp;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
@@ -26,6 +26,11 @@ pub enum JobState {
 impl JobState {
     pub fn is_active(self) -> bool {
         matches!(self, Self::Queued | Self::Running)
+    }
+
+    /// It has not ended, and so holds on to its names.
+    pub fn is_open(self) -> bool {
+        self.is_active() || self == Self::Paused
     }
 
     pub fn name(self) -> &'static str {
@@ -98,17 +103,54 @@ pub struct Queue {
     /// By id, less 1.
     slots: Mutex<Vec<Slot>>,
     stopped: Condvar,
+    /// Held shared while no job may start.
+    held: RwLock<()>,
+    /// Held shared by the requests that local jobs wait for.
+    urgent: RwLock<()>,
 }
 
 impl Queue {
-    /// Jobs that were active come back paused, so one that exhausts memory cannot kill the server in a loop.
     pub fn open(store: Arc<Store>) -> Result<Arc<Self>> {
-        let mut slots: Vec<Slot> = store.jobs()?;
+        let (models, slots, stopped, held, urgent) = Default::default();
+        let queue = Self { store, models, slots, stopped, held, urgent };
+        queue.load().map(|()| Arc::new(queue))
+    }
+
+    /// Jobs that were active come back paused, so one that exhausts memory cannot kill the server in a loop.
+    pub fn load(&self) -> Result<()> {
+        let mut slots: Vec<Slot> = self.store.jobs()?;
         for slot in slots.iter_mut().filter(|slot| slot.job.state.is_active()) {
-            slot.enter(JobState::Paused, &store)?;
-            store.log(slot.key(), stamped("the server had stopped without warning"))?;
+            slot.enter(JobState::Paused, &self.store)?;
+            self.store.log(slot.key(), stamped("the server had stopped without warning"))?;
         }
-        Ok(Arc::new(Self { store, models: Models::default(), slots: slots.into(), stopped: Condvar::new() }))
+        *self.slots.lock() = slots;
+        Ok(())
+    }
+
+    pub fn models(&self) -> &Models {
+        &self.models
+    }
+
+    /// Local jobs wait at their next micro-batch until this is dropped.
+    pub fn go_ahead(&self) -> RwLockReadGuard<'_, ()> {
+        self.urgent.read_recursive()
+    }
+
+    /// Does `work` with no job running. Those that were go back to the queue, and go on after it.
+    pub fn alone<T>(self: &Arc<Self>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (held, mut slots) = (self.held.read_recursive(), self.slots.lock());
+        for slot in slots.iter_mut().filter(|slot| slot.job.state == JobState::Running) {
+            slot.stop_as = slot.stop_as.or(Some(JobState::Queued));
+        }
+        self.stopped.wait_while(&mut slots, |slots| slots.iter().any(|slot| slot.job.state == JobState::Running));
+        drop(slots);
+        let result = work();
+        drop(held);
+        self.dispatch(&mut self.slots.lock()).and(result)
+    }
+
+    pub fn specs(&self) -> Vec<(Job, JobSpec)> {
+        self.slots.lock().iter().map(|slot| (slot.job.clone(), slot.spec.clone())).collect()
     }
 
     pub fn jobs(&self) -> Vec<Job> {
@@ -196,6 +238,9 @@ impl Queue {
     }
 
     fn dispatch(self: &Arc<Self>, slots: &mut [Slot]) -> Result<()> {
+        if self.held.is_locked() {
+            return Ok(());
+        }
         let mut cores_taken = slots.iter().any(|slot| slot.job.state == JobState::Running && !slot.remote);
         for (index, slot) in slots.iter_mut().enumerate() {
             if slot.job.state == JobState::Queued && (slot.remote || !std::mem::replace(&mut cores_taken, true)) {
@@ -209,7 +254,7 @@ impl Queue {
     }
 
     fn run(self: Arc<Self>, index: usize, spec: &JobSpec, environment: &Environment, counts: Counts) {
-        let watcher = Watcher { queue: &self, index };
+        let watcher = Watcher { queue: &self, index, remote: self.slots.lock()[index].remote };
         let id = Key(index as u64 + 1);
         let mut context =
             Context { id, store: &self.store, models: &self.models, environment, monitor: &watcher, counts };
@@ -273,7 +318,7 @@ fn index_of(slots: &[Slot], name: &str) -> Result<usize> {
 }
 
 fn unclaimed(slots: &[Slot], output: (Kind, &str)) -> Result<()> {
-    let open = |slot: &&Slot| slot.job.state.is_active() || slot.job.state == JobState::Paused;
+    let open = |slot: &&Slot| slot.job.state.is_open();
     if let Some(Slot { job: Job { name, state, .. }, .. }) =
         slots.iter().filter(open).find(|slot| slot.spec.output() == output)
     {
@@ -288,10 +333,14 @@ fn unclaimed(slots: &[Slot], output: (Kind, &str)) -> Result<()> {
 struct Watcher<'a> {
     queue: &'a Queue,
     index: usize,
+    remote: bool,
 }
 
 impl Monitor for Watcher<'_> {
     fn report(&self, progress: Progress, counts: Option<&Counts>) -> Result<()> {
+        if !self.remote {
+            drop(self.queue.urgent.write());
+        }
         let slot = &mut self.queue.slots.lock()[self.index];
         let before = std::mem::replace(&mut slot.job.progress, progress);
         if let Some(&counts) = counts {

@@ -5,18 +5,23 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
-use parking_lot::RwLock;
+use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::domain::Digest;
 
+const DATA_FILE: &str = "db";
 /// sled moves larger values to side files, which it never syncs and which escape its cache limit.
 const CHUNK: usize = 7000;
 /// The table of the later chunks of long values.
 const OVERFLOW: u8 = b'~';
 /// Starts a long value, before its number of further chunks. JSON never starts with it.
 const LONG: u8 = b'#';
+
+/// What is added to sled's own counter, which starts again in each new database.
+const FLOOR: Table<(), u64> = Table::new(b'^');
 
 /// Ascends with each thing stored. sled is several times slower and larger under keys that arrive in random order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -85,13 +90,35 @@ impl<K, V> Table<K, V> {
     }
 }
 
+impl<K: Part, V: DeserializeOwned> Table<K, V> {
+    /// The record's key, if it is one of this table's.
+    pub fn key_of(&self, record: &Raw) -> Option<K> {
+        K::read(&mut &record.key[..]).filter(|_| record.table == char::from(self.0))
+    }
+
+    pub fn value_of(&self, record: &Raw) -> Result<V> {
+        Ok(serde_json::from_str(record.value.get())?)
+    }
+}
+
+/// A record of any table, with nothing of how sled holds it.
+#[derive(Serialize, Deserialize)]
+pub struct Raw {
+    table: char,
+    key: Vec<u8>,
+    value: Box<RawValue>,
+}
+
 /// Changes that take effect together.
 #[derive(Default)]
 pub struct Batch(Vec<(Vec<u8>, Option<Vec<u8>>)>);
 
 impl Batch {
     pub fn put<K: Part, V: Serialize>(&mut self, table: &Table<K, V>, key: K, value: &V) -> Result<&mut Self> {
-        let (key, mut value) = (table.bytes(key), serde_json::to_vec(value)?);
+        Ok(self.insert(table.bytes(key), serde_json::to_vec(value)?))
+    }
+
+    fn insert(&mut self, key: Vec<u8>, mut value: Vec<u8>) -> &mut Self {
         if value.len() > CHUNK {
             let rest = value.split_off(CHUNK);
             let chunks =
@@ -100,7 +127,7 @@ impl Batch {
             value.splice(..0, [LONG].into_iter().chain((rest.len().div_ceil(CHUNK) as u32).to_be_bytes()));
         }
         self.0.push((key, Some(value)));
-        Ok(self)
+        self
     }
 
     pub fn remove<K: Part, V>(&mut self, table: &Table<K, V>, key: K) -> &mut Self {
@@ -109,31 +136,93 @@ impl Batch {
     }
 }
 
+fn key_in<K: Part>(bytes: &[u8]) -> Result<K> {
+    K::read(&mut &bytes[1..]).context("the database is damaged: a key is too short")
+}
+
 fn overflow(key: &[u8], index: u32) -> Vec<u8> {
     [&[OVERFLOW], key, &index.to_be_bytes()].concat()
 }
 
 pub struct Kv {
-    db: sled::Db,
-    /// sled's data file.
-    file: PathBuf,
+    database: RwLock<Database>,
+    /// Every write holds it shared, so that they can all be held up.
+    gate: RwLock<()>,
     /// Keeps a reader from joining the chunks of two versions of a long value.
     chunks: RwLock<()>,
     revision: AtomicU64,
 }
 
+struct Database {
+    sled: sled::Db,
+    folder: PathBuf,
+    floor: u64,
+}
+
 impl Kv {
     /// A `temporary` database is deleted when it is dropped.
     pub fn open(folder: &Path, temporary: bool) -> Result<Self> {
-        let file = folder.join("db");
         // sled fails if the file is locked, and the last server's lock on it can outlast its workspace lock by a moment.
-        std::fs::File::open(&file).into_iter().try_for_each(|file| file.lock())?;
-        let db = sled::Config::new().cache_capacity(64 << 20).path(folder).temporary(temporary).open()?;
-        Ok(Self { db, file, chunks: RwLock::new(()), revision: AtomicU64::new(0) })
+        std::fs::File::open(folder.join(DATA_FILE)).into_iter().try_for_each(|file| file.lock())?;
+        let sled = sled::Config::new().cache_capacity(64 << 20).path(folder).temporary(temporary).open()?;
+        let database = Database { sled, folder: folder.to_owned(), floor: 0 }.into();
+        let kv = Self { database, gate: RwLock::new(()), chunks: RwLock::new(()), revision: AtomicU64::new(0) };
+        let floor = kv.get(&FLOOR, ())?.unwrap_or(0);
+        kv.database.write().floor = floor;
+        Ok(kv)
     }
 
     pub fn new_key(&self) -> Result<Key> {
-        Ok(Key(self.db.generate_id()?))
+        let _open = self.gate.read_recursive();
+        self.unused_key()
+    }
+
+    /// It is above every key that has been given out.
+    pub fn unused_key(&self) -> Result<Key> {
+        let database = self.database.read_recursive();
+        Ok(Key(database.floor + database.sled.generate_id()?))
+    }
+
+    /// For a new database that takes over from another: its keys go on from here.
+    pub fn start_keys_at(&self, Key(floor): Key) -> Result<()> {
+        self.database.write().floor = floor;
+        self.put(&FLOOR, (), &floor)
+    }
+
+    /// Writes wait until this is dropped. Reads go on.
+    pub fn freeze(&self) -> RwLockWriteGuard<'_, ()> {
+        self.gate.write()
+    }
+
+    /// Takes another's database for its own. A scan that has begun ends in the old one.
+    pub fn adopt(&self, other: Self) {
+        let old = std::mem::replace(&mut *self.database.write(), other.database.into_inner());
+        self.revision.fetch_add(1, Relaxed);
+        drop(old);
+    }
+
+    /// Every record, in order.
+    pub fn records(&self) -> impl Iterator<Item = Result<Raw>> {
+        let all = self.sled().iter();
+        let own = all.filter(|entry| !entry.as_ref().is_ok_and(|(key, _)| [OVERFLOW, FLOOR.0].contains(&key[0])));
+        own.map(|entry| {
+            let (key, value) = entry?;
+            Ok(Raw { table: key[0].into(), key: key[1..].to_vec(), value: self.decode(&key, &value)? })
+        })
+    }
+
+    pub fn put_raw(&self, Raw { table, key, value }: Raw) -> Result<()> {
+        let mut batch = Batch::default();
+        batch.insert([&[u8::try_from(table)?], &key[..]].concat(), value.get().into());
+        self.apply(batch)
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.database.read_recursive().folder.clone()
+    }
+
+    fn sled(&self) -> MappedRwLockReadGuard<'_, sled::Db> {
+        RwLockReadGuard::map(self.database.read_recursive(), |database| &database.sled)
     }
 
     /// Goes up whenever something is written.
@@ -143,7 +232,7 @@ impl Kv {
 
     pub fn get<K: Part, V: DeserializeOwned>(&self, table: &Table<K, V>, key: K) -> Result<Option<V>> {
         let key = table.bytes(key);
-        self.db.get(&key)?.map(|value| self.decode(&key, &value)).transpose()
+        self.sled().get(&key)?.map(|value| self.decode(&key, &value)).transpose()
     }
 
     /// For a record that another one points to.
@@ -153,11 +242,11 @@ impl Kv {
     }
 
     pub fn contains<K: Part, V>(&self, table: &Table<K, V>, key: K) -> Result<bool> {
-        Ok(self.db.contains_key(table.bytes(key))?)
+        Ok(self.sled().contains_key(table.bytes(key))?)
     }
 
     pub fn is_empty<K, V>(&self, table: &Table<K, V>) -> bool {
-        self.db.scan_prefix([table.0]).next().is_none()
+        self.sled().scan_prefix([table.0]).next().is_none()
     }
 
     /// The records whose keys start with `prefix`, in order.
@@ -166,12 +255,17 @@ impl Kv {
         table: &Table<K, V>,
         prefix: impl Part,
     ) -> impl Iterator<Item = Result<(K, V)>> {
-        self.db.scan_prefix(table.bytes(prefix)).map(|entry| self.entry(entry))
+        self.sled().scan_prefix(table.bytes(prefix)).map(|entry| self.entry(entry))
+    }
+
+    /// The keys of those records, with no value decoded.
+    pub fn keys<K: Part, V>(&self, table: &Table<K, V>, prefix: impl Part) -> impl Iterator<Item = Result<K>> {
+        self.sled().scan_prefix(table.bytes(prefix)).map(|entry| key_in(&entry?.0))
     }
 
     /// The first record from `start` on.
     pub fn first_from<K: Part, V: DeserializeOwned>(&self, table: &Table<K, V>, start: K) -> Result<Option<(K, V)>> {
-        self.db.range(table.bytes(start)..vec![table.0 + 1]).next().map(|entry| self.entry(entry)).transpose()
+        self.sled().range(table.bytes(start)..vec![table.0 + 1]).next().map(|entry| self.entry(entry)).transpose()
     }
 
     pub fn put<K: Part, V: Serialize>(&self, table: &Table<K, V>, key: K, value: &V) -> Result<()> {
@@ -181,10 +275,24 @@ impl Kv {
     }
 
     /// sled stops every reader while a batch goes in, so batches must be small.
-    pub fn apply(&self, Batch(changes): Batch) -> Result<()> {
+    pub fn apply(&self, batch: Batch) -> Result<()> {
+        self.apply_quietly(batch)?;
+        self.revision.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    /// For what no screen shows: the revision stays, so that no client reads its rows again.
+    pub fn put_quietly<K: Part, V: Serialize>(&self, table: &Table<K, V>, key: K, value: &V) -> Result<()> {
+        let mut batch = Batch::default();
+        batch.put(table, key, value)?;
+        self.apply_quietly(batch)
+    }
+
+    fn apply_quietly(&self, Batch(changes): Batch) -> Result<()> {
+        let _open = self.gate.read_recursive();
         match <[_; 1]>::try_from(changes) {
-            Ok([(key, Some(value))]) => drop(self.db.insert(key, value)?),
-            Ok([(key, None)]) => drop(self.db.remove(key)?),
+            Ok([(key, Some(value))]) => drop(self.sled().insert(key, value)?),
+            Ok([(key, None)]) => drop(self.sled().remove(key)?),
             Err(changes) => {
                 let mut batch = sled::Batch::default();
                 changes.into_iter().for_each(|(key, value)| match value {
@@ -192,10 +300,9 @@ impl Kv {
                     None => batch.remove(key),
                 });
                 let _writing = self.chunks.write();
-                self.db.apply_batch(batch)?;
+                self.sled().apply_batch(batch)?;
             }
         }
-        self.revision.fetch_add(1, Relaxed);
         Ok(())
     }
 
@@ -228,27 +335,25 @@ impl Kv {
 
     /// Heads go first, so that a reader never finds one without its chunks.
     fn remove_range(&self, start: Vec<u8>, end: Vec<u8>) -> Result<()> {
-        let chunks = self.db.range([&[OVERFLOW], &start[..]].concat()..[&[OVERFLOW], &end[..]].concat());
-        self.db.range(start..end).chain(chunks).try_for_each(|entry| Ok(self.db.remove(entry?.0).map(drop)?))
+        let _open = self.gate.read_recursive();
+        let chunks = self.sled().range([&[OVERFLOW], &start[..]].concat()..[&[OVERFLOW], &end[..]].concat());
+        self.sled().range(start..end).chain(chunks).try_for_each(|entry| Ok(self.sled().remove(entry?.0).map(drop)?))
     }
 
     /// What has been written now survives the process being killed.
     pub fn flush(&self) -> Result<()> {
-        Ok(self.db.flush().map(drop)?)
+        Ok(self.sled().flush().map(drop)?)
     }
 
     /// What has been written now survives a power cut. On Linux sled's own flush does not ask the disk for that.
     pub fn sync(&self) -> Result<()> {
         self.flush()?;
-        Ok(std::fs::File::open(&self.file)?.sync_all()?)
+        Ok(std::fs::File::open(self.folder().join(DATA_FILE))?.sync_all()?)
     }
 
     fn entry<K: Part, V: DeserializeOwned>(&self, entry: sled::Result<(sled::IVec, sled::IVec)>) -> Result<(K, V)> {
         let (key, value) = entry?;
-        Ok((
-            K::read(&mut &key[1..]).context("the database is damaged: a key is too short")?,
-            self.decode(&key, &value)?,
-        ))
+        Ok((key_in(&key)?, self.decode(&key, &value)?))
     }
 
     fn decode<V: DeserializeOwned>(&self, key: &[u8], value: &[u8]) -> Result<V> {
@@ -261,7 +366,8 @@ impl Kv {
 
     fn join(&self, key: &[u8]) -> Result<Vec<u8>> {
         let _reading = self.chunks.read();
-        let chunk = |key: &[u8]| self.db.get(key)?.context("the database is damaged: part of a long record is missing");
+        let chunk =
+            |key: &[u8]| self.sled().get(key)?.context("the database is damaged: part of a long record is missing");
         let head = chunk(key)?;
         let Some((&[LONG, a, b, c, d], start)) = head.split_first_chunk() else { return Ok(head.to_vec()) };
         let mut whole = start.to_vec();
@@ -287,8 +393,8 @@ mod tests {
             kv.put(&TEXTS, (Key(1), 0), &text).unwrap();
             assert_eq!(kv.scan(&TEXTS, Key(1)).map(Result::unwrap).collect::<Vec<_>>(), [((Key(1), 0), text)]);
         }
-        assert!(kv.db.iter().values().all(|value| value.unwrap().len() < 8000));
+        assert!(kv.sled().iter().values().all(|value| value.unwrap().len() < 8000));
         kv.clear(&TEXTS, Key(1)).unwrap();
-        assert!(kv.db.is_empty());
+        assert!(kv.sled().is_empty());
     }
 }

@@ -134,7 +134,7 @@ impl Store {
         if self.was_shown(reviewer, solution)? {
             Ok(())
         } else {
-            self.kv.put(&SHOWN, sighting_id(reviewer, solution), &())
+            self.kv.put_quietly(&SHOWN, sighting_id(reviewer, solution), &())
         }
     }
 
@@ -147,7 +147,7 @@ impl Store {
     }
 
     pub fn set_cursor(&self, queue: Digest, position: u32) -> Result<()> {
-        if self.cursor(queue)? == position { Ok(()) } else { self.kv.put(&CURSORS, queue, &position) }
+        if self.cursor(queue)? == position { Ok(()) } else { self.kv.put_quietly(&CURSORS, queue, &position) }
     }
 
     pub fn override_of(&self, problem: ProblemId, response: &str) -> Result<Option<Override>> {

@@ -1,25 +1,33 @@
 //! The workspace's database. This is the only code that knows sled.
 
+mod archive;
 mod bulk;
+mod check;
+mod desks;
 mod incoming;
 mod kv;
 mod labels;
+mod manifest;
 mod models;
 mod read;
+mod removal;
 mod schema;
 mod set_writer;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
+pub use crate::domain::Kind;
+pub use archive::Archived;
 pub use bulk::Bulk;
+pub use check::Checked;
 pub use kv::Key;
+pub use manifest::FORMAT;
 pub use read::Sources;
 pub use schema::{Entry, Model, Problem, Row, Set, Source};
 pub use set_writer::{GoldConflict, SetWriter};
@@ -28,40 +36,14 @@ use crate::domain::{Catalogue, HUMAN};
 use kv::{Kv, Table};
 use schema::*;
 
-/// The version of what is on disk.
-pub const FORMAT: u32 = 1;
-
-/// `workspace.json`. It is outside the database, so a newer workspace can be refused without opening that.
-#[derive(Serialize, Deserialize)]
-struct Manifest {
-    format: u32,
-    /// The database's folder. Replacing this file swaps in another one atomically.
-    database: String,
-}
-
-/// The kinds of named thing. Each has names of its own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
-    Set,
-    Labels,
-    Scores,
-    Model,
-}
-
 impl Kind {
     fn sources(self) -> &'static Table<Key, Source> {
         if self == Self::Scores { &SCORE_SOURCES } else { &LABEL_SOURCES }
     }
-
-    fn word(self) -> &'static str {
-        match self {
-            Self::Set => "set",
-            Self::Labels => "labels",
-            Self::Scores => "scores",
-            Self::Model => "model",
-        }
-    }
 }
+
+/// Told how many records have been gone through. Failing calls the work off.
+pub type Tick<'a> = &'a dyn Fn(u64) -> Result<()>;
 
 pub struct Store {
     folder: PathBuf,
@@ -79,25 +61,9 @@ pub struct Store {
 impl Store {
     /// Opens or creates the database of a workspace, and sweeps away what a crash left unpublished.
     pub fn open(workspace: &Path) -> Result<Self> {
-        let path = workspace.join("workspace.json");
-        if !path.exists() {
-            let mut file = tempfile::NamedTempFile::new_in(workspace)?;
-            file.write_all(&serde_json::to_vec(&Manifest { format: FORMAT, database: "db-1".into() })?)?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-        }
-        let manifest: Manifest = serde_json::from_slice(&std::fs::read(&path)?)
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        ensure!(
-            manifest.format == FORMAT,
-            "this workspace has format {}, and this version reads format {FORMAT}: upgrade stepherd",
-            manifest.format
-        );
-        let store = Self::over(
-            workspace,
-            Kv::open(&workspace.join(manifest.database), false).context("cannot open the database")?,
-        );
+        let store = Self::over(workspace, manifest::open(workspace)?);
         store.sweep()?;
+        store.delete_removed_models()?;
         Ok(store)
     }
 
@@ -141,7 +107,8 @@ impl Store {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.kv.is_empty(&SETS)
+        let kv = &self.kv;
+        kv.is_empty(&SETS) && kv.is_empty(&LABEL_SOURCES) && kv.is_empty(&SCORE_SOURCES) && kv.is_empty(&MODELS)
     }
 
     pub fn set(&self, name: &str) -> Result<Set> {
@@ -205,7 +172,7 @@ impl Store {
         self.kv.scan(&LOGS, job).map(|entry| Ok(entry?.1)).collect()
     }
 
-    fn unknown(&self, kind: Kind, name: &str) -> anyhow::Error {
+    pub fn unknown(&self, kind: Kind, name: &str) -> anyhow::Error {
         match self.names(kind) {
             Ok(known) if known.is_empty() => {
                 let advice = match kind {

@@ -44,6 +44,8 @@ impl Store {
             parent.join(&folder).ancestors().take(4).try_for_each(|folder| anyhow::Ok(File::open(folder)?.sync_all()?))
         };
         written().with_context(|| format!("cannot write a checkpoint in {}", parent.display()))?;
+        // Also keeps the last checkpoint's files from going while a backup or a check is opening them.
+        let _writing = self.writing.lock();
         let mut batch = Batch::default();
         if last.is_none() {
             self.check_free(Kind::Model, &info.name)?;
@@ -69,7 +71,7 @@ impl Store {
         (skip + 1..).map_while(|update| self.kv.get(&POINTS, (job, update)).transpose()).collect()
     }
 
-    fn models_folder(&self, job: Key) -> PathBuf {
+    pub(super) fn models_folder(&self, job: Key) -> PathBuf {
         self.folder.join("models").join(job.0.to_string())
     }
 }

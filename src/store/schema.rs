@@ -12,6 +12,9 @@ use crate::domain::{
 /// The bulk write that has begun and is not yet published.
 pub const PENDING: Table<(), Pending> = Table::new(b'!');
 
+/// A key that was drawn when the workspace was last closed. `workspace.json` has it too.
+pub const SEAL: Table<(), Key> = Table::new(b'$');
+
 /// By the problem's key and the bulk write that made this version of it. The last published one holds.
 pub const PROBLEMS: Table<(Key, Key), Problem> = Table::new(b'p');
 pub const PROBLEM_INDEX: Table<Digest, Key> = Table::new(b'P');
@@ -38,6 +41,8 @@ pub const NOTES: Table<(Key, Key), Vec<String>> = Table::new(b'n');
 pub const MODELS: Table<Key, Model> = Table::new(b'M');
 pub const TRAINED_ON: Table<Key, Vec<Key>> = Table::new(b'm');
 pub const POINTS: Table<(Key, u32), Point> = Table::new(b't');
+/// Models that have been removed, and whose files may still be there.
+pub const REMOVED: Table<Key, ()> = Table::new(b'x');
 
 /// From `Sampler::prefix_id`.
 pub const PREFIX_INDEX: Table<Digest, Key> = Table::new(b'R');
@@ -52,6 +57,11 @@ pub const CURSORS: Table<Digest, u32> = Table::new(b'q');
 pub const SHOWN: Table<Digest, ()> = Table::new(b'w');
 /// By a hash of a problem's id and a response's text.
 pub const OVERRIDES: Table<Digest, Override> = Table::new(b'o');
+
+/// By a hash of a person's name: where they left the workbench, which the store does not look into.
+pub const DESKS: Table<Digest, serde_json::Value> = Table::new(b'd');
+/// Saved filters, by their hash.
+pub const FILTERS: Table<Digest, String> = Table::new(b'f');
 
 /// The queue's own records, which the store does not look into.
 pub const JOBS: Table<Key, serde_json::Value> = Table::new(b'J');

@@ -29,7 +29,7 @@ pub struct SetWriter<'a> {
     bulk: Bulk<'a>,
     set: Set,
     is_new: bool,
-    /// The set's problems before this write. A later write can only add others.
+    /// The set's problems that come before `members`.
     earlier: u32,
     members: Vec<Member>,
     member_of: HashMap<Key, u32>,
@@ -43,6 +43,8 @@ pub struct SetWriter<'a> {
 
 struct Member {
     rows: Vec<u32>,
+    /// How many of those it had before this write.
+    held: usize,
     has_gold: bool,
 }
 
@@ -61,6 +63,18 @@ impl Store {
     pub fn extend_set(&self, name: &str) -> Result<SetWriter<'_>> {
         let bulk = self.bulk()?;
         SetWriter::new(bulk, self.set(name)?, false)
+    }
+
+    /// Adds to any of a set's problems, at the cost of reading it first.
+    pub fn reopen_set(&self, name: &str) -> Result<SetWriter<'_>> {
+        let mut writer = self.extend_set(name)?;
+        for member in 0..std::mem::take(&mut writer.earlier) {
+            let rows = self.kv.expect(&MEMBERS, (writer.set.key, member))?;
+            let problem = self.row(&writer.set, rows[0])?.problem;
+            writer.member_of.insert(problem, member);
+            writer.members.push(Member { held: rows.len(), rows, has_gold: self.problem(problem)?.gold.is_some() });
+        }
+        Ok(writer)
     }
 }
 
@@ -125,15 +139,20 @@ impl<'a> SetWriter<'a> {
     /// `labels` are any new sources that were written through [`bulk`](Self::bulk).
     pub fn publish(self, labels: &[Source]) -> Result<SetInfo> {
         let (kv, set) = (&self.bulk.store.kv, &self.set);
+        let mut batch = Batch::default();
         for (member, ordinal) in self.members.iter().zip(self.earlier..) {
-            kv.put(&MEMBERS, (set.key, ordinal), &member.rows)?;
+            if member.held == 0 {
+                kv.put(&MEMBERS, (set.key, ordinal), &member.rows)?;
+            } else if member.held < member.rows.len() {
+                // Readers can see this one already, so it changes only with the set.
+                batch.put(&MEMBERS, (set.key, ordinal), &member.rows)?;
+            }
         }
         for (index, keys) in [(&PROBLEM_INDEX, self.problems), (&SOLUTION_INDEX, self.solutions)] {
             let mut keys = Vec::from_iter(keys);
             keys.sort_unstable();
             keys.into_iter().try_for_each(|(id, key)| kv.put(index, id, &key))?;
         }
-        let mut batch = Batch::default();
         batch.put(&SETS, set.key, set)?;
         let mut names = Vec::from_iter(self.is_new.then_some((Kind::Set, set.info.name.as_str())));
         self.labels.publish(&mut batch, &mut names)?;
@@ -152,7 +171,7 @@ impl<'a> SetWriter<'a> {
     ) -> Result<()> {
         let index = *self.member_of.entry(problem).or_insert(self.members.len() as u32);
         if index as usize == self.members.len() {
-            self.members.push(Member { rows: Vec::new(), has_gold });
+            self.members.push(Member { rows: Vec::new(), held: 0, has_gold });
             self.set.info.problems += 1;
         }
         let member = &mut self.members[index as usize];

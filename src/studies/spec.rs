@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::template_of;
-use crate::domain::{Aggregate, Digest, ProblemId};
+use crate::domain::{Aggregate, Digest, Kind, ProblemId};
 use crate::filter::Filter;
 use crate::jobs::between;
 
@@ -150,6 +150,22 @@ impl Audit {
 }
 
 impl Study {
+    /// What it reads.
+    pub fn inputs(&self) -> Vec<(Kind, &str)> {
+        let (sets, labels, scores, scope) = match self {
+            Self::Verify(spec) => (vec![&spec.set], vec![], Vec::from_iter(&spec.scores), &spec.scope),
+            Self::Audit(spec) => {
+                let labels = spec.labels.iter().chain(&spec.against).collect();
+                (vec![&spec.set], labels, Vec::from_iter(&spec.scores), &spec.scope)
+            }
+            Self::Agreement(spec) => (vec![&spec.set], vec![], vec![], &spec.scope),
+            Self::Compare(spec) => (Vec::from_iter(&spec.sets), vec![], vec![], &spec.scope),
+        };
+        Kind::each([(Kind::Set, sets), (Kind::Labels, labels), (Kind::Scores, scores)])
+            .chain(scope.filter.iter().flat_map(Filter::sources))
+            .collect()
+    }
+
     pub fn title(&self) -> String {
         match self {
             Self::Verify(spec) => format!("Best of N on {}", spec.set),

@@ -11,3 +11,8 @@ pub use learner::{LOWER_THE_RATE, Learner, Limits};
 pub use optimiser::Step;
 pub use schedule::Schedule;
 pub use supervised::{Example, Validation};
+
+/// The token after each read of each sequence.
+fn next_tokens<'a>(sequences: impl Iterator<Item = &'a crate::model::Sequence>) -> Vec<u32> {
+    sequences.flat_map(|sequence| sequence.next_tokens()).collect()
+}

@@ -9,16 +9,24 @@ use anyhow::Result;
 use candle_core::Tensor;
 use serde::{Deserialize, Serialize};
 
-use super::Learner;
+use super::{Learner, next_tokens};
 use crate::model::{Network, Sequence};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Estimator {
-    /// From a learned value, with the KL penalty in each token's reward
+    /// GAE, of each reward less the mean of its problem's. Problems whose episodes all end alike are not learnt from
+    Relative,
+    /// From a learned value alone, with the KL penalty in each token's reward, as in the paper
     Gae,
     /// From the rewards of the same problem's other episodes, with the KL penalty in the loss
     Grpo,
+}
+
+impl Estimator {
+    pub fn has_value(self) -> bool {
+        self != Self::Grpo
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -83,13 +91,16 @@ impl Learner {
     pub fn experience(
         &self,
         reference: &Network,
-        episodes: Vec<Episode>,
+        mut episodes: Vec<Episode>,
         objective: &Objective,
         mut tick: impl FnMut() -> Result<()>,
     ) -> Result<Vec<Experience>> {
+        if objective.estimator == Estimator::Relative {
+            episodes.chunk_by_mut(|a, b| a.group == b.group).for_each(centre);
+        }
         let sequences = Vec::from_iter(episodes.iter().map(|episode| &episode.sequence));
         let logs = |network: &Network, range: Range<usize>, hidden: &Tensor| {
-            network.log_probabilities(hidden, &next_tokens(&sequences[range]), objective.temperature)
+            network.log_probabilities(hidden, &next_tokens(sequences[range].iter().copied()), objective.temperature)
         };
         let own = |range, hidden: &Tensor| {
             let values =
@@ -116,12 +127,12 @@ impl Learner {
                 .map(|(reward, token)| reward - objective.kl * (token.old - token.reference));
             let advantages = gae(&Vec::from_iter(penalised), &values, objective.gamma, objective.lambda);
             for ((token, advantage), value) in tokens.iter_mut().zip(advantages).zip(values) {
-                token.advantage = if objective.estimator == Estimator::Gae { advantage } else { relative };
+                token.advantage = if objective.estimator.has_value() { advantage } else { relative };
                 token.target = advantage + value;
             }
             all.push(Experience { sequence, tokens });
         }
-        if objective.estimator == Estimator::Gae {
+        if objective.estimator.has_value() {
             let whitened = standardised(all.iter().flat_map(|one| &one.tokens).map(|token| token.advantage).collect());
             all.iter_mut()
                 .flat_map(|one| &mut one.tokens)
@@ -143,7 +154,7 @@ impl Learner {
         let loss = |range: Range<usize>, hidden: &Tensor| {
             let (tokens, written) = (
                 Vec::from_iter(batch[range.clone()].iter().flat_map(|one| &one.tokens)),
-                next_tokens(&sequences[range]),
+                next_tokens(sequences[range].iter().copied()),
             );
             let mut gradient = self.network.token_gradient(
                 hidden,
@@ -182,10 +193,18 @@ impl Objective {
             [ratio, ratio.clamp(1.0 - self.clip, 1.0 + self.clip)].map(|ratio| -token.advantage * ratio);
         let (loss, slope, clipped) = if bounded > free { (bounded, 0.0, true) } else { (free, free, false) };
         // The estimate of the KL divergence that is never negative.
-        let (gap, weight) = (token.reference - log, if self.estimator == Estimator::Grpo { self.kl } else { 0.0 });
+        let (gap, weight) = (token.reference - log, if self.estimator.has_value() { 0.0 } else { self.kl });
         let growth = gap.min(10.0).exp_m1();
         (loss + weight * (growth - gap), slope - weight * growth, clipped)
     }
+}
+
+/// Takes the mean reward of a problem's episodes off the end of each.
+///
+/// A new value head cannot tell a hard problem from an easy one, and that difference would drown the episodes' own.
+fn centre(group: &mut [Episode]) {
+    let mean = group.iter().flat_map(|episode| &episode.rewards).sum::<f32>() / group.len() as f32;
+    group.iter_mut().filter_map(|episode| episode.rewards.last_mut()).for_each(|last| *last -= mean);
 }
 
 /// Generalised advantage estimation. The value after the last token is 0.
@@ -207,10 +226,6 @@ fn standardised(values: Vec<f32>) -> Vec<f32> {
     values.iter().map(|&value| ((f64::from(value) - centre) / (deviation + 1e-4)) as f32).collect()
 }
 
-fn next_tokens(sequences: &[&Sequence]) -> Vec<u32> {
-    sequences.iter().flat_map(|sequence| sequence.next_tokens()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -229,6 +244,14 @@ mod tests {
         let expected = [-0.14 + 0.45 * 0.52 + 0.45 * 0.45 * 0.2, 0.52 + 0.45 * 0.2, 0.2];
         assert_near(&gae(&[0.0, 0.2, 1.0], &[0.5, 0.4, 0.8], 0.9, 0.5), &expected);
         assert_near(&gae(&[0.0, 0.2, 1.0], &[0.5, 0.4, 0.8], 1.0, 1.0), &[0.7, 0.8, 0.2]);
+    }
+
+    #[test]
+    fn centring_takes_the_problems_mean_off_each_last_token() {
+        let episode = |rewards: &[f32]| Episode { sequence: Sequence::default(), rewards: rewards.to_vec(), group: 0 };
+        let mut group = [episode(&[0.4, 0.0, 1.0]), episode(&[0.0, 0.2])];
+        centre(&mut group);
+        assert_near(&group.map(|episode| episode.rewards).concat(), &[0.4, 0.0, 0.2, 0.0, -0.6]);
     }
 
     #[test]

@@ -7,8 +7,8 @@ use std::ops::Range;
 use anyhow::Result;
 use candle_core::Tensor;
 
-use super::Learner;
 use super::learner::finite;
+use super::{Learner, next_tokens};
 use crate::analysis::{auc, sigmoid};
 use crate::model::Sequence;
 
@@ -39,12 +39,16 @@ impl Learner {
                     });
                     head.backward(hidden, slopes.collect(), self.gradients())?
                 }
-                None => {
-                    self.network.token_gradient(hidden, &next_tokens(examples), 1.0, self.gradients(), |_, log| {
+                None => self.network.token_gradient(
+                    hidden,
+                    &next_tokens(examples.iter().map(|one| &one.sequence)),
+                    1.0,
+                    self.gradients(),
+                    |_, log| {
                         sum -= f64::from(log);
                         -count.recip() as f32
-                    })?
-                }
+                    },
+                )?,
             };
             Ok((sum / count, gradient))
         };
@@ -56,7 +60,11 @@ impl Learner {
         let outputs = |range: Range<usize>, hidden: &Tensor| match &self.head {
             Some(head) => head.forward(hidden),
             None => {
-                let logs = self.network.log_probabilities(hidden, &next_tokens(&examples[range]), 1.0)?;
+                let logs = self.network.log_probabilities(
+                    hidden,
+                    &next_tokens(examples[range].iter().map(|one| &one.sequence)),
+                    1.0,
+                )?;
                 Ok(logs.into_iter().map(f64::from).collect())
             }
         };
@@ -77,10 +85,6 @@ fn sequences<'a>(examples: &[&'a Example]) -> Vec<&'a Sequence> {
 
 fn labels(examples: &[&Example]) -> impl Iterator<Item = f64> {
     examples.iter().flat_map(|example| &example.labels).map(|&label| label.into())
-}
-
-fn next_tokens(examples: &[&Example]) -> Vec<u32> {
-    examples.iter().flat_map(|example| example.sequence.next_tokens()).collect()
 }
 
 /// In a form that no logit overflows.

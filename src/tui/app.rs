@@ -1,30 +1,39 @@
-//! The workbench's state, and what each key does to it.
+//! The workbench's state, and how it keeps up with the workspace.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use crossterm::event::{Event, KeyEventKind};
 
-use super::browse::{Browse, Pane, moved};
-use super::draw::pages::{self, Page};
+use super::action::View;
+use super::browse::{Browse, moved};
+use super::desk::Keeper;
 use super::jobs::Jobs;
-use super::keys::{self, Action, TABS, View};
+use super::keys::{self, Keymap};
 use super::link::Link;
-use super::overlay::{Menu, Overlay};
+use super::maths::Maths;
+use super::mouse::Targets;
+use super::overlay::Overlay;
 use super::results::Results;
 use super::review::Review;
-use crate::analysis::group_answers;
-use crate::domain::{Catalogue, Item, Judgement, ReviewKind, SolutionId, SourceInfo};
-use crate::environment::Environment;
-use crate::server::protocol::{Control, Graded, List, Mark, ServerStatus, Session, Status};
-use crate::server::{self, Job, JobState, Place};
+use super::theme::Theme;
+use super::trial::Trying;
+use crate::domain::{Catalogue, Kind};
+use crate::server::protocol::{List, ServerStatus, Session, Status};
+use crate::server::{Job, JobState, Place};
 
 /// How often a busy workspace is read again.
 const REREAD: Duration = Duration::from_millis(250);
 
-#[derive(Debug, PartialEq, Eq)]
+/// What an event asks of the terminal.
+#[derive(Debug, Default, PartialEq, Eq)]
 pub enum Flow {
+    #[default]
     Continue,
+    Copy(String),
+    /// Open this in the user's editor, and give the result to [`App::edited`].
+    Edit(String),
     Suspend,
     Quit,
 }
@@ -47,14 +56,28 @@ pub struct App {
     /// A set to open as soon as it has a problem.
     pub(super) awaited: Option<String>,
     /// Where esc goes from Browse, if another screen led there.
-    came_from: Option<View>,
-    /// In Rollouts: the place in the list, and how far its text is scrolled.
+    pub(super) came_from: Option<View>,
     pub(super) rollout_row: usize,
-    pub(super) rollout_scroll: usize,
     pub(super) library_row: usize,
+    /// How far the long text on screen is scrolled. Drawing brings it back within the text.
+    pub(super) scroll: Cell<usize>,
+    pub(super) trying: Option<Trying>,
+    /// In Compare: which of the rivals is shown, and whether sources are in place of it.
+    pub(super) rival: usize,
+    pub(super) by_source: bool,
+    pub(super) saved_filters: Vec<String>,
+    pub(super) keymap: Keymap,
+    pub(super) theme: Theme,
+    pub(super) maths: Maths,
+    pub(super) targets: Targets,
+    pub(super) keeper: Option<Keeper>,
+    pub(super) flow: Flow,
 }
 
 impl App {
+    /// A scroll that drawing is to choose.
+    pub(super) const UNSCROLLED: usize = usize::MAX;
+
     /// With a `session`, it opens on Review, and so has shown nothing else.
     pub fn open(place: Place, session: Option<Session>) -> Result<Self> {
         let mut app = Self {
@@ -73,8 +96,18 @@ impl App {
             awaited: None,
             came_from: None,
             rollout_row: 0,
-            rollout_scroll: 0,
             library_row: 0,
+            scroll: Cell::new(0),
+            trying: None,
+            rival: 0,
+            by_source: false,
+            saved_filters: Vec::new(),
+            keymap: Keymap::default(),
+            theme: Theme::default(),
+            maths: Maths::default(),
+            targets: Targets::default(),
+            keeper: None,
+            flow: Flow::Continue,
         };
         app.read_workspace()?;
         session.map_or(Ok(()), |session| app.begin_review(session)).map(|()| app)
@@ -82,15 +115,32 @@ impl App {
 
     /// How long to wait for a key before refreshing.
     pub fn patience(&self) -> Duration {
-        match &self.overlay {
-            _ if self.browse.is_searching() || self.view == View::Review && self.review.is_searching() => {
-                Duration::ZERO
-            }
-            _ if self.results.is_waiting() => REREAD / 25,
-            Some(Overlay::Form(form)) if form.progress().is_some() => REREAD / 10,
-            _ if self.status.jobs.iter().any(|job| job.state.is_active()) => REREAD,
-            _ => 4 * REREAD,
+        match () {
+            () if self.is_searching() => Duration::ZERO,
+            () if self.is_waiting() => REREAD / 25,
+            () if self.status.jobs.iter().any(|job| job.state.is_active()) => REREAD,
+            () => 4 * REREAD,
         }
+    }
+
+    /// Whether something that the user asked for is still to come.
+    pub fn is_waiting(&self) -> bool {
+        let runs_form = matches!(&self.overlay, Some(Overlay::Form(form)) if form.progress().is_some());
+        self.is_searching()
+            || runs_form
+            || self.results.is_waiting()
+            || self.trying.as_ref().is_some_and(Trying::is_running)
+    }
+
+    fn is_searching(&self) -> bool {
+        self.browse_searches() || self.view == View::Review && self.review.is_searching()
+    }
+
+    /// Not under a question or another screen, whose subject a sort could change.
+    fn browse_searches(&self) -> bool {
+        self.view == View::Browse
+            && self.overlay.is_none()
+            && (self.browse.is_searching() || self.browse.jump.is_some())
     }
 
     /// Reads whatever the next frame needs.
@@ -100,10 +150,14 @@ impl App {
             if self.results.poll(&self.link.place)? && self.view == View::Results {
                 self.view = View::Cases;
             }
-            self.browse.search_on(&mut self.link)?;
+            self.trying.take_if(|_| self.view != View::Trial);
+            self.trying.iter_mut().for_each(Trying::poll);
+            if self.browse_searches() {
+                self.browse.search_on(&mut self.link)?;
+            }
             self.browse.read_selection(&mut self.link)?;
             match self.view {
-                View::Browse | View::Rollouts => {
+                View::Browse | View::Rollouts | View::Trial | View::Compare => {
                     self.browse.confess(&mut self.link, &self.reviewer)?;
                     self.browse.read_list(&mut self.link, height.into())
                 }
@@ -116,184 +170,37 @@ impl App {
     }
 
     pub fn handle(&mut self, event: &Event) -> Flow {
-        let (name, action) = match event {
-            Event::Key(key) if key.kind != KeyEventKind::Release => (keys::name(key), keys::action(self.view, key)),
-            Event::Paste(_) => (String::new(), None),
-            _ => return Flow::Continue,
-        };
-        self.message = None;
-        let result = match (self.overlay.take(), action) {
-            _ if name == "ctrl-c" => return Flow::Quit,
-            (Some(overlay), _) => self.answer(overlay, &name, action, event),
-            (None, Some(Action::Quit)) => return Flow::Quit,
-            (None, Some(Action::Suspend)) => return Flow::Suspend,
-            (None, Some(action)) => self.act(action),
-            (None, None) => Ok(()),
+        let result = match event {
+            Event::Key(key) if key.kind != KeyEventKind::Release => self.press(&keys::name(key), event),
+            Event::Paste(_) => self.press("", event),
+            Event::Mouse(mouse) => self.point(*mouse),
+            _ => Ok(()),
         };
         // Now, and not at the next frame: a key that was typed ahead must find the selection read.
         let read = self.browse.read_selection(&mut self.link);
         self.complain(result.and(read));
-        Flow::Continue
+        std::mem::take(&mut self.flow)
     }
 
-    pub(super) fn act(&mut self, action: Action) -> Result<()> {
-        match (action, self.view) {
-            (Action::Move(by), View::Browse) => self.browse.move_in(self.browse.pane, by),
-            (Action::Move(by), View::Rollouts) => {
-                (self.rollout_row, self.rollout_scroll) =
-                    (moved(self.rollout_row, by, self.rollout_groups().concat().len()), 0);
-            }
-            (Action::Move(by), View::Results) => self.results.move_by(by, 0),
-            (Action::Move(by), View::Cases) => {
-                self.results.case_row = moved(self.results.case_row, by, self.results.cases.len())
-            }
-            (Action::Move(by), View::Jobs) => self.jobs.row = moved(self.jobs.row, by, self.status.jobs.len()),
-            (Action::Move(by), View::Library) => {
-                self.library_row = moved(self.library_row, by, self.catalogue.items().count())
-            }
-            (Action::Move(by), View::Review) => self.review.scroll = self.review.scroll.saturating_add(by),
-            (Action::Across(by), View::Rollouts) => {
-                self.browse.move_in(Pane::Steps, by);
-                (self.rollout_row, self.rollout_scroll) = (0, 0);
-            }
-            (Action::Across(by), View::Results) => self.results.move_by(0, by),
-            (Action::Across(by), _) => self.browse.across(by),
-            (Action::Scroll(by), _) => self.rollout_scroll = self.rollout_scroll.saturating_add_signed(by),
-            (Action::Show(view), _) => self.show(view)?,
-            (Action::NextTab(by), view) => {
-                let at = TABS.iter().position(|tab| tab.2 == view.tab()).unwrap_or(0) as isize;
-                self.show(TABS[(at + by).rem_euclid(TABS.len() as isize) as usize].2)?;
-            }
-            (Action::Open, _) => self.open_selected()?,
-            (Action::Back, View::Browse) if self.browse.search.is_some() => self.browse.filter(&mut self.link, None)?,
-            (Action::Back, View::Browse) => self.view = self.came_from.take().unwrap_or(View::Browse),
-            (Action::Back, view) => self.view = view.tab(),
-            (Action::Choose(choice), _) => self.overlay = Some(Overlay::Menu(Menu::of(choice, self)?)),
-            (Action::Judge(verdict), View::Review) => self.review.judge(&mut self.link, verdict)?,
-            (Action::Judge(verdict), _) => self.mark(verdict)?,
-            (Action::Flag(kind), _) => self.message = Some((self.review.flag(&mut self.link, kind)?, false)),
-            (Action::Undo, _) => self.review.undo(&mut self.link)?,
-            (Action::Skip, _) => self.review.skip(&mut self.link)?,
-            (Action::Note, _) => {
-                self.overlay = Some(Overlay::Note(self.review.note.clone().unwrap_or_default().into()))
-            }
-            (Action::Reveal, _) => {
-                let (member, solution, step) =
-                    self.review.finished.context("finish a solution first: its labels would sway you")?;
-                self.visit(&self.review.session.set.clone(), member, Some((solution, step)))?;
-            }
-            (Action::NextStudy(by), _) => self.results.turn(by, &self.link.place),
-            (Action::Filter, _) => {
-                let current = self.browse.search.as_ref().map(|search| search.filter.to_string());
-                self.overlay = Some(Overlay::Filter(current.unwrap_or_default().into()));
-            }
-            (Action::NextLabels, _) => self.browse.next_labels(),
-            (Action::Order, _) => self.browse.next_order()?,
-            (Action::Column(index), _) => self.browse.toggle_column(index),
-            (Action::Zoom, _) => {
-                self.overlay = Some(Overlay::Page(pages::zoom(self).context("there is nothing here")?))
-            }
-            (Action::Prompt, _) => {
-                let prompt = self.browse.explanation.as_ref().and_then(|explanation| explanation.prompt.as_ref());
-                self.overlay =
-                    Some(Overlay::Page(Page::end_of("The exact prompt", prompt.context("this step has no rollouts")?)));
-            }
-            (Action::Form(task), _) => self.overlay = Some(Overlay::Form(task.form(self)?)),
-            (Action::Job(action), _) => {
-                let (job, environment) =
-                    (format!("#{}", self.job().context("there are no jobs")?.id), Environment::current());
-                self.read = None;
-                self.link.ask(Control { job, action, environment })?;
-            }
-            (Action::Help, _) => self.overlay = Some(Overlay::Page(pages::help(self.view))),
-            (Action::Nothing | Action::Suspend | Action::Quit, _) => {}
+    fn press(&mut self, key: &str, event: &Event) -> Result<()> {
+        let action = self.keymap.action(self.view, key);
+        self.message = None;
+        match self.overlay.take() {
+            _ if key == "ctrl-c" => self.flow = Flow::Quit,
+            Some(overlay) => self.answer(overlay, key, action, event)?,
+            None if self.browse.jump.take().is_some() && key == "esc" => {}
+            None => action.map_or(Ok(()), |action| self.act(action))?,
         }
         Ok(())
     }
 
-    fn show(&mut self, view: View) -> Result<()> {
-        let set = self.browse.set.as_ref().map(|set| set.name.clone()).unwrap_or_default();
-        match view {
-            View::Review if self.review.session.set == set => self.begin_review(self.review.session.clone())?,
-            View::Review => self.begin_review(Session { set, ..Session::default() })?,
-            View::Results => self.results.list(set, &self.link.place),
-            _ => {}
-        }
-        (self.view, self.came_from) = (view, None);
-        Ok(())
+    /// The scroll, within a text whose last screenful starts at line `last`.
+    pub(super) fn scrolled(&self, last: usize) -> usize {
+        self.scroll.set(self.scroll.get().min(last));
+        self.scroll.get()
     }
 
-    pub(super) fn begin_review(&mut self, mut session: Session) -> Result<()> {
-        let reviewer = session.reviewer.get_or_insert(self.reviewer.clone()).clone();
-        self.review.begin(&mut self.link, session)?;
-        self.show_set(&self.review.session.set.clone());
-        (self.view, self.reviewer) = (View::Review, reviewer);
-        Ok(())
-    }
-
-    fn mark(&mut self, verdict: Judgement) -> Result<()> {
-        let (solution, step) = (self.browse.solution_id().context("there is no solution here")?, self.browse.step());
-        self.link.ask(Mark {
-            solution,
-            step,
-            verdict,
-            reviewer: self.reviewer.clone(),
-            note: None,
-            kind: ReviewKind::Verdict,
-        })?;
-        (self.message, self.read) = (Some((format!("Step {step} is marked {}.", verdict.name()), false)), None);
-        Ok(())
-    }
-
-    fn open_selected(&mut self) -> Result<()> {
-        let (set, labels) = match self.view {
-            View::Browse | View::Rollouts | View::Review => {
-                let explanation =
-                    self.browse.explanation.as_ref().context("this solution has no labels: a annotates the set")?;
-                // Labels by another method have their evidence in words.
-                if explanation
-                    .origin
-                    .as_ref()
-                    .is_some_and(|origin| matches!(origin, crate::domain::Origin::Method { .. }))
-                {
-                    self.overlay = Some(Overlay::Page(Page::of("The evidence", &explanation.why.join("\n\n"))));
-                } else {
-                    (self.view, self.rollout_row, self.rollout_scroll) = (View::Rollouts, 0, 0);
-                }
-                return Ok(());
-            }
-            View::Results => return self.results.open_cell(&self.link.place),
-            View::Cases => {
-                let case = self.results.cases.get(self.results.case_row).context("there are no cases")?.clone();
-                self.visit(&case.set, case.member, case.place)?;
-                self.browse.chosen_labels = self.results.labels().or(self.browse.chosen_labels.take());
-                return Ok(());
-            }
-            View::Jobs => match self.job().context("there are no jobs")? {
-                job if job.kind == "annotate" => (job.set.clone(), Some(job.name.clone())),
-                job if job.kind == "train ppo" => (format!("{}-episodes", job.name), None),
-                job if ["generate", "eval"].contains(&&*job.kind) => (job.name.clone(), None),
-                job => (job.set.clone(), None),
-            },
-            View::Library => (
-                self.set_in_view().unwrap_or_default().to_owned(),
-                self.labels_in_view().map(|labels| labels.name.clone()),
-            ),
-        };
-        self.show_set(&set).with_context(|| format!("there is no set {set} yet"))?;
-        (self.view, self.browse.chosen_labels) = (View::Browse, labels);
-        Ok(())
-    }
-
-    /// Shows a problem or a step in Browse, from where esc comes back.
-    fn visit(&mut self, set: &str, member: u32, place: Option<(SolutionId, usize)>) -> Result<()> {
-        self.show_set(set).with_context(|| format!("there is no set {set}"))?;
-        self.browse.go_to(&mut self.link, member, place)?;
-        self.came_from = Some(std::mem::replace(&mut self.view, View::Browse));
-        Ok(())
-    }
-
-    fn show_set(&mut self, name: &str) -> Option<()> {
+    pub(super) fn show_set(&mut self, name: &str) -> Option<()> {
         let set = self.catalogue.sets.iter().find(|set| set.name == name)?;
         if self.browse.set.as_ref().is_none_or(|shown| shown.name != name) {
             self.browse = Browse::on(set.clone());
@@ -317,6 +224,12 @@ impl App {
             {
                 self.library_row = self.catalogue.sets.len().saturating_sub(1);
             }
+            let is_gone = |kind, name: &mut String| {
+                before.item(kind, name).is_some() && self.catalogue.item(kind, name).is_none()
+            };
+            self.browse.chosen_labels.take_if(|name| is_gone(Kind::Labels, name));
+            self.browse.order.take_if(|name| is_gone(Kind::Scores, name));
+            self.library_row = moved(self.library_row, 0, self.catalogue.items().count());
             self.browse.update(&self.catalogue);
             let filled = |name: &String| self.catalogue.sets.iter().any(|set| set.name == *name && set.problems > 0);
             self.awaited.clone().filter(filled).and_then(|name| self.show_set(&name));
@@ -335,42 +248,9 @@ impl App {
         Ok(())
     }
 
-    fn complain(&mut self, result: Result<()>) {
+    pub(super) fn complain(&mut self, result: Result<()>) {
         if let Err(error) = result {
             self.message = Some((format!("{error:#}"), true));
         }
-    }
-
-    pub(super) fn job(&self) -> Option<&server::Job> {
-        self.status.jobs.get(self.jobs.row)
-    }
-
-    /// The Library's selection, while that is on screen.
-    pub(super) fn item(&self) -> Option<Item<'_>> {
-        self.catalogue.items().nth(self.library_row).filter(|_| self.view == View::Library)
-    }
-
-    /// The set that a command would act on: in the Library the selected one, or the one that the selection was made from.
-    pub(super) fn set_in_view(&self) -> Option<&str> {
-        let Some(item) = self.item() else { return self.browse.set.as_ref().map(|set| &*set.name) };
-        let imported_with =
-            || self.catalogue.sets.iter().rfind(|set| set.origin == *item.origin && set.created <= item.created);
-        if item.kind == "set" { Some(item.name) } else { item.origin.set().or_else(|| Some(&*imported_with()?.name)) }
-    }
-
-    pub(super) fn labels_in_view(&self) -> Option<&SourceInfo> {
-        let name = self.item().map_or(self.browse.labels(), |item| (item.kind == "labels").then_some(item.name))?;
-        self.catalogue.labels.iter().find(|source| source.name == name)
-    }
-
-    /// The selected step's rollouts, by answer.
-    pub(super) fn rollout_groups(&self) -> Vec<Vec<&Graded>> {
-        let rollouts = self.browse.explanation.as_ref().map_or(&[][..], |explanation| &explanation.rollouts);
-        let groups = group_answers(rollouts.iter().map(|graded| &graded.verdict));
-        groups.into_iter().map(|group| group.into_iter().map(|index| &rollouts[index]).collect()).collect()
-    }
-
-    pub(super) fn rollout(&self) -> Option<&Graded> {
-        self.rollout_groups().concat().get(self.rollout_row).copied()
     }
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::{Result, ensure};
 
 use super::link::Link;
+use super::search::{Jump, Search};
 use crate::domain::{Aggregate, Candidate, Catalogue, HUMAN, Labelling, Origin, Record, SetInfo, SolutionId};
-use crate::filter::Filter;
-use crate::server::protocol::{Explanation, Find, Open, Shown, Summaries, Summary, Why};
+use crate::server::protocol::{Explanation, Open, Shown, Summaries, Summary, Why};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Pane {
     #[default]
     Problems,
@@ -17,17 +17,11 @@ pub enum Pane {
     Steps,
 }
 
-pub struct Search {
-    pub filter: Filter,
-    pub members: Vec<u32>,
-    /// The problems before this have been looked at.
-    pub looked: u32,
-}
-
 #[derive(Default)]
 pub struct Browse {
     pub set: Option<SetInfo>,
     pub search: Option<Search>,
+    pub jump: Option<Jump>,
     pub pane: Pane,
     /// Among the problems shown.
     pub problem: usize,
@@ -41,7 +35,7 @@ pub struct Browse {
     /// The scores that the candidates are ordered by, best first.
     pub order: Option<String>,
     /// The sources whose columns the user has put away.
-    hidden: BTreeSet<String>,
+    pub hidden: BTreeSet<String>,
     /// The solutions that the server knows to have been on screen with their labels.
     confessed: HashSet<SolutionId>,
     pub summaries: BTreeMap<u32, Summary>,
@@ -59,6 +53,8 @@ impl Browse {
     /// Forgets what was read, and keeps the place.
     pub fn update(&mut self, catalogue: &Catalogue) {
         let current = self.set.as_ref().and_then(|set| catalogue.sets.iter().find(|known| known.name == set.name));
+        // A set that was removed and made again has other rows.
+        let current = current.filter(|now| self.set.as_ref().is_some_and(|shown| shown.created == now.created));
         match current {
             Some(set) => self.set = Some(set.clone()),
             None => *self = catalogue.sets.last().cloned().map(Self::on).unwrap_or_default(),
@@ -70,40 +66,17 @@ impl Browse {
         (self.opened, self.explained) = (None, None);
     }
 
-    pub fn filter(&mut self, link: &mut Link, filter: Option<Filter>) -> Result<()> {
-        let Some(set) = &self.set else { return Ok(()) };
-        let here = self.member(self.problem).unwrap_or(0) as usize;
-        // The first slice is read before anything changes, so a filter that the server refuses changes nothing.
-        let search = |filter: Filter| {
-            let found = link.ask(Find { set: set.name.clone(), filter: filter.clone(), from: 0 })?;
-            Ok::<_, anyhow::Error>(Search {
-                filter,
-                members: found.members,
-                looked: found.next.unwrap_or(set.problems as u32),
-            })
-        };
-        self.search = filter.map(search).transpose()?;
-        (self.problem, self.candidate, self.step, self.opened) =
-            (if self.search.is_some() { 0 } else { here }, 0, None, None);
-        Ok(())
+    /// Selects the problem shown at `index`, to be read afresh.
+    pub fn select(&mut self, index: usize) {
+        (self.problem, self.candidate, self.step, self.opened) = (index, 0, None, None);
     }
 
-    pub fn is_searching(&self) -> bool {
-        self.search.as_ref().zip(self.set.as_ref()).is_some_and(|(search, set)| (search.looked as usize) < set.problems)
+    pub fn select_step(&mut self, candidate: usize, step: usize) {
+        (self.candidate, self.step, self.pane) = (candidate, Some(step), Pane::Steps);
     }
 
-    /// Looks a little further for matches.
-    pub fn search_on(&mut self, link: &mut Link) -> Result<()> {
-        if self.is_searching()
-            && let (Some(search), Some(set)) = (&mut self.search, &self.set)
-        {
-            // Moved on first, so that a failing search ends.
-            let from = std::mem::replace(&mut search.looked, set.problems as u32);
-            let found = link.ask(Find { set: set.name.clone(), filter: search.filter.clone(), from })?;
-            search.members.extend(found.members.into_iter().filter(|&member| (member as usize) < set.problems));
-            search.looked = found.next.unwrap_or(search.looked);
-        }
-        Ok(())
+    pub fn has_moved(&self) -> bool {
+        self.problem > 0 || self.pane != Pane::Problems
     }
 
     /// Reads what the selection needs and lacks.
@@ -113,7 +86,7 @@ impl Browse {
             let selected = self.record().and_then(Record::solution_id).filter(|_| self.step.is_some());
             self.records.clear();
             if let (Some(member), Some(set)) = (member, &self.set) {
-                let filter = self.search.as_ref().map(|search| search.filter.clone());
+                let filter = self.filter().cloned();
                 self.records = link.ask(Open { set: set.name.clone(), member, filter })?;
             }
             if let Some(order) = &self.order {
@@ -131,10 +104,7 @@ impl Browse {
             }
         }
         if self.step.is_none() && self.solution().is_some() {
-            let first_bad = self
-                .labelling()
-                .and_then(|labels| labels.labels().position(|label| label.is_some_and(|label| !label.hard)));
-            self.step = Some(first_bad.unwrap_or(0) + 1);
+            self.step = Some(self.labelling().and_then(Labelling::first_bad).unwrap_or(1));
         }
         let wanted = self.solution_id().zip(self.labels().filter(|_| self.labelling().is_some()));
         let wanted = wanted.map(|(solution, labels)| (solution, self.step(), labels.to_owned()));
@@ -160,13 +130,14 @@ impl Browse {
         Ok(())
     }
 
-    /// Selects a problem, and if there is a `place`, that solution's step.
-    pub fn go_to(&mut self, link: &mut Link, member: u32, place: Option<(SolutionId, usize)>) -> Result<()> {
-        (self.search, self.problem, self.candidate, self.step, self.opened) = (None, member as usize, 0, None, None);
+    /// Selects the problem shown at `index`, and if there is a `place`, that solution's step.
+    pub fn go_to(&mut self, link: &mut Link, index: usize, place: Option<(SolutionId, usize)>) -> Result<()> {
+        self.select(index);
         self.read_selection(link)?;
-        if let Some((solution, step)) = place {
-            self.candidate = self.records.iter().position(|record| record.solution_id() == Some(solution)).unwrap_or(0);
-            (self.step, self.pane) = (Some(step), Pane::Steps);
+        if let Some((solution, step)) = place
+            && let Some(candidate) = self.records.iter().position(|record| record.solution_id() == Some(solution))
+        {
+            self.select_step(candidate, step);
         }
         Ok(())
     }
@@ -186,13 +157,13 @@ impl Browse {
     }
 
     pub fn problems(&self) -> usize {
-        self.search.as_ref().map_or(self.set.as_ref().map_or(0, |set| set.problems), |search| search.members.len())
+        self.search.as_ref().map_or(self.set.as_ref().map_or(0, |set| set.problems), |search| search.matches.len())
     }
 
     /// The number in the set of the problem shown at `index`.
     pub fn member(&self, index: usize) -> Option<u32> {
         match &self.search {
-            Some(search) => search.members.get(index).copied(),
+            Some(search) => search.matches.get(index).map(|(member, _)| *member),
             None => (index < self.problems()).then_some(index as u32),
         }
     }

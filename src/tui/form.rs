@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow, ensure};
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use crossterm::event::Event;
 use parking_lot::Mutex;
 use tui_input::backend::crossterm::to_input_request;
@@ -98,18 +98,22 @@ impl Form {
         self.command.split(' ').map(str::to_owned).chain(fields.into_iter().flat_map(Field::words)).collect()
     }
 
+    pub fn command_line(&self) -> String {
+        format!("stepherd {}", shlex::try_join(self.words().iter().map(String::as_str)).unwrap_or_default())
+    }
+
     pub fn progress(&self) -> Option<Progress> {
         self.running.as_ref().map(|(_, capture)| capture.progress.lock().clone())
     }
 
     pub fn edit(&mut self, key: &str, event: &Event) {
         let count = self.fields.len();
-        let field = &mut self.fields[self.focus];
+        let Some(field) = self.fields.get_mut(self.focus) else { return };
         match key {
             _ if self.running.is_some() => {}
             "down" | "tab" => self.focus = (self.focus + 1) % count,
             "up" | "backtab" => self.focus = (self.focus + count - 1) % count,
-            "left" | "right" | " " if !field.choices.is_empty() => {
+            "left" | "right" | "space" if !field.choices.is_empty() => {
                 let (count, at) =
                     (field.choices.len(), field.choices.iter().position(|choice| choice == field.value()));
                 let next = at.map_or(0, |at| (at + if key == "left" { count - 1 } else { 1 }) % count);
@@ -138,10 +142,7 @@ impl Form {
             "give a file to write in --output"
         );
         words.extend(self.task.is_job().then(|| "--detach".to_owned()));
-        let mut cli = Cli::try_parse_from(["stepherd".to_owned()].into_iter().chain(words)).map_err(|error| {
-            let text = error.to_string();
-            anyhow!("{}", text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default())
-        })?;
+        let mut cli = Cli::of(words)?;
         cli.workspace = Some(place.folder.clone());
         Ok(cli)
     }

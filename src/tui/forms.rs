@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 
 use super::App;
+use super::action::View;
 use super::form::Form;
-use super::keys::View;
-use crate::domain::{Origin, Role};
+use crate::domain::{Kind, Origin, Role};
 use crate::server::JobState;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,13 @@ pub enum Task {
     Verify,
     Audit,
     Compare,
+    Agreement,
+    Try,
+    Run,
+    Remove,
+    Check,
+    Backup,
+    Restore,
     Report,
     Import,
     Export,
@@ -59,28 +66,28 @@ impl Task {
     }
 
     pub fn opens_a_screen(self) -> bool {
-        matches!(self, Self::Review | Self::Verify | Self::Audit | Self::Compare)
+        matches!(self, Self::Review | Self::Verify | Self::Audit | Self::Compare | Self::Agreement | Self::Try)
     }
 
     pub fn form(self, app: &App) -> Result<Form> {
         let set = app.set_in_view().unwrap_or_default();
-        let search = app.browse.search.as_ref().filter(|_| app.view == View::Browse);
-        let filter = search.map(|search| search.filter.to_string()).unwrap_or_default();
+        let filter =
+            app.browse.filter().filter(|_| app.view == View::Browse).map(ToString::to_string).unwrap_or_default();
         let (on_set, filter) = (("set", set), ("filter", filter.as_str()));
         let labels = || app.labels_in_view().context("there are no labels here");
         let solution =
             || Ok::<_, anyhow::Error>(app.browse.solution_id().context("there is no solution here")?[..12].to_owned());
-        let new_set = |suffix| free_name(app, "set", &format!("{set}-{suffix}"));
+        let new_set = |suffix| free_name(app, Kind::Set, &format!("{set}-{suffix}"));
         let form = |command, fields: &[(&str, &str)]| Ok(Form::new(self, command, fields));
         // The selected model, or else the newest, if it is of a role that the command takes.
         let model = |takes: fn(Role) -> bool| {
             let fitting = || app.catalogue.models.iter().filter(|model| takes(model.role));
-            let selected =
-                fitting().find(|model| app.item().is_some_and(|item| (item.kind, item.name) == ("model", &model.name)));
+            let selected = fitting()
+                .find(|model| app.item().is_some_and(|item| (item.kind, item.name) == (Kind::Model, &model.name)));
             selected.or(fitting().next_back()).map_or("", |model| &model.name)
         };
         let train = |command: &'static str, own: &[(&str, &str)]| {
-            let name = free_name(app, "model", command.trim_start_matches("train "));
+            let name = free_name(app, Kind::Model, command.trim_start_matches("train "));
             form(
                 command,
                 &[&[("name", &*name)], own, &[("model", ""), on_set, filter], &TRAINING.map(|id| (id, ""))].concat(),
@@ -100,7 +107,7 @@ impl Task {
             ),
             Self::Annotate => {
                 let own = [
-                    ("name", &*free_name(app, "labels", "mc")),
+                    ("name", &*free_name(app, Kind::Labels, "mc")),
                     ("n", ""),
                     ("completer", ""),
                     ("strategy", ""),
@@ -122,7 +129,7 @@ impl Task {
             Self::Label => {
                 let own = [
                     ("method", "rule"),
-                    ("name", &*free_name(app, "labels", "labels")),
+                    ("name", &*free_name(app, Kind::Labels, "labels")),
                     ("model", ""),
                     ("references", ""),
                     ("from", ""),
@@ -139,7 +146,7 @@ impl Task {
             }
             Self::Score => {
                 let model = model(|role| role != Role::Policy);
-                let name = free_name(app, "scores", if model.is_empty() { "scores" } else { model });
+                let name = free_name(app, Kind::Scores, if model.is_empty() { "scores" } else { model });
                 form("score", &[&[("model", model), ("name", &name), on_set, ("layout", "")], &selection[..]].concat())
             }
             Self::Eval => {
@@ -167,8 +174,42 @@ impl Task {
                 form("audit", &[&own[..], &[on_set, filter, ("by", ""), ("margin", "")]].concat())
             }
             Self::Compare => form("compare", &[("sets", set), filter, ("by", ""), ("seed", "")]),
+            Self::Agreement => form("agreement", &[on_set, filter, ("by", ""), ("seed", "")]),
+            Self::Try => {
+                let spec = app.trial_in_view()?;
+                let own = [
+                    ("completer", &spec.completer),
+                    ("model", &spec.model),
+                    ("text", &spec.text),
+                    ("labels", &spec.labels),
+                ];
+                let own = own.map(|(id, value)| (id, value.as_deref().unwrap_or_default()));
+                let (step, insert) = (spec.step.to_string(), if spec.insert { "yes" } else { "" });
+                form(
+                    "try",
+                    &[
+                        &own[..1],
+                        &[("n", "")],
+                        &own[1..],
+                        &[
+                            ("insert", insert),
+                            ("solution", &spec.solution[..12.min(spec.solution.len())]),
+                            ("step", &step),
+                        ],
+                    ]
+                    .concat(),
+                )
+            }
+            Self::Run => form("run", &[("recipe", "quick"), ("dry_run", "yes"), ("with", ""), ("output", "")]),
+            Self::Remove => {
+                let item = app.item().context("there is nothing here")?;
+                form("rm", &[("names", item.name), ("kind", item.kind.word()), ("dry_run", ""), ("force", "")])
+            }
+            Self::Check => form("check", &[]),
+            Self::Backup => form("backup", &[("file", "stepherd.tar.zst")]),
+            Self::Restore => form("restore", &[("file", "")]),
             Self::Report => form("report", &[("output", &format!("{set}.html")), ("format", ""), on_set]),
-            Self::Export if let Some(item) = app.item().filter(|item| item.kind == "model") => {
+            Self::Export if let Some(item) = app.item().filter(|item| item.kind == Kind::Model) => {
                 form("export", &[("output", ""), ("model", item.name)])
             }
             Self::Import => {
@@ -194,7 +235,7 @@ impl Task {
             Self::Override => {
                 let solution = solution()?;
                 let own = [("answer", ""), ("outcome", ""), ("undo", ""), ("solution", &*solution)];
-                let Some(rollout) = app.rollout().filter(|_| app.view == View::Rollouts) else {
+                let Some(rollout) = app.rollout() else {
                     return form("override", &own);
                 };
                 let (step, index) = (app.browse.step().to_string(), rollout.index.to_string());
@@ -209,9 +250,9 @@ impl Task {
 }
 
 /// One that nothing of this kind has, and no job.
-fn free_name(app: &App, kind: &str, stem: &str) -> String {
+fn free_name(app: &App, kind: Kind, stem: &str) -> String {
     let is_taken = |name: &str| {
-        app.catalogue.items().any(|item| (item.kind, item.name) == (kind, name))
+        app.catalogue.item(kind, name).is_some()
             || app.status.jobs.iter().any(|job| job.name == name && job.state != JobState::Done)
     };
     [stem.to_owned()]

@@ -1,243 +1,226 @@
-//! Every key, declared once. The footer and the help are made from this table.
+//! Every command of the workbench, declared once. The footer, the help and the palette are made from this table.
 
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use super::action::{Action as A, Choice, View};
 use super::forms::Task;
-use crate::domain::{Judgement, ReviewKind};
+use super::search::Sought;
+use crate::domain::Judgement;
 use crate::server;
+use View::{Browse, Cases, Compare, Jobs, Library, Results, Review, Rollouts, Trial};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum View {
-    Browse,
-    Rollouts,
-    Review,
-    Results,
-    Cases,
-    Jobs,
-    Library,
-}
-
-impl View {
-    /// The tab that it belongs to.
-    pub fn tab(self) -> Self {
-        match self {
-            Rollouts => Browse,
-            Cases => Results,
-            tab => tab,
-        }
-    }
-}
-
-/// Each with its key.
-pub const TABS: [(char, &str, View); 5] = [
-    ('1', "Browse", Browse),
-    ('2', "Review", Review),
-    ('3', "Results", Results),
-    ('4', "Jobs", Jobs),
-    ('5', "Library", Library),
-];
-
-/// A question that the next key answers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Choice {
-    Mark,
-    Train,
-    Flag,
-    Columns,
-    Cancel,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    /// By this many rows.
-    Move(isize),
-    /// To the next or previous pane, or in Rollouts, step.
-    Across(isize),
-    Scroll(isize),
-    Show(View),
-    NextTab(isize),
-    Open,
-    Back,
-    Choose(Choice),
-    Judge(Judgement),
-    Flag(ReviewKind),
-    Note,
-    Undo,
-    Skip,
-    Reveal,
-    NextStudy(isize),
-    Filter,
-    NextLabels,
-    Order,
-    /// Shows or hides one of the sources' columns.
-    Column(usize),
-    Zoom,
-    Prompt,
-    Form(Task),
-    Job(server::Action),
-    Help,
-    Nothing,
-    Suspend,
-    Quit,
-}
-
+#[derive(Clone)]
 pub struct Binding {
-    /// Separated by spaces. The footer shows the first.
-    pub keys: &'static str,
-    pub action: Action,
+    /// In the footer, the palette and the configuration.
+    pub name: &'static str,
+    /// The footer shows the first. With none, only the palette has it.
+    pub keys: Vec<String>,
+    pub action: A,
     /// Empty for everywhere.
-    pub views: &'static [View],
-    /// Its word in the footer, if it has one.
-    pub word: &'static str,
+    views: &'static [View],
+    pub in_footer: bool,
     pub help: &'static str,
 }
 
-const fn bind(
-    keys: &'static str,
-    action: Action,
-    views: &'static [View],
-    word: &'static str,
-    help: &'static str,
-) -> Binding {
-    Binding { keys, action, views, word, help }
-}
-
-use Action as A;
-use View::{Browse, Cases, Jobs, Library, Results, Review, Rollouts};
-
 /// Everywhere but Review, where `g` is a verdict.
-const LISTS: &[View] = &[Browse, Rollouts, Results, Cases, Jobs, Library];
+const LISTS: &[View] = &[Browse, Rollouts, Trial, Compare, Results, Cases, Jobs, Library];
+const STARTING: &[View] = &[Browse, Jobs, Library];
+const STEP: &[View] = &[Browse, Rollouts, Trial];
 
-pub const BINDINGS: &[Binding] = &[
-    bind("enter", A::Open, &[Browse], "rollouts", "open the rollouts behind this step's label"),
-    bind("enter", A::Open, &[Jobs], "open", "browse what this job makes"),
-    bind("enter", A::Open, &[Library], "open", "browse this set, or a set with these labels"),
-    bind("esc", A::Back, &[Rollouts], "back", "go back to Browse"),
-    bind("g", A::Judge(Judgement::Good), &[Review], "good", "the step is right"),
-    bind("n", A::Judge(Judgement::Neutral), &[Review], "neutral", "it is neither progress nor a mistake"),
-    bind("b", A::Judge(Judgement::Bad), &[Review], "bad", "it is wrong, which ends the solution"),
-    bind("u", A::Judge(Judgement::Unsure), &[Review], "unsure", "you cannot tell"),
-    bind("U backspace", A::Undo, &[Review], "undo", "take back the last verdict"),
-    bind("s", A::Skip, &[Review], "skip", "leave this solution for the end of the queue"),
-    bind("v", A::Reveal, &[Review], "reveal", "browse the labels and rollouts of the solution just finished"),
-    bind("c", A::Note, &[Review], "note", "write a note to go with the next verdict or flag"),
-    bind("f", A::Choose(Choice::Flag), &[Review], "flag", "flag a wrong gold, a misread answer or a bad split"),
-    bind("o", A::Form(Task::Review), &[Review], "queue", "choose the queue, the reviewer or the seed"),
-    bind("enter", A::Open, &[Results], "cases", "list the cases that this cell counts"),
-    bind("enter", A::Open, &[Cases], "open", "browse this case"),
-    bind("esc", A::Back, &[Cases], "back", "go back to the tables"),
-    bind("tab", A::NextStudy(1), &[Results], "next", "the set's next result"),
-    bind("backtab", A::NextStudy(-1), &[Results], "", "its previous result"),
-    bind("l right", A::Across(1), &[Results], "", "next cell"),
-    bind("h left", A::Across(-1), &[Results], "", "previous cell"),
-    bind("v", A::Form(Task::Verify), &[Results], "verify", "best of N, with chosen scores"),
-    bind("a", A::Form(Task::Audit), &[Results], "audit", "audit any labels or scores against any others"),
-    bind("c", A::Form(Task::Compare), &[Results], "compare", "compare models' accuracy on the same problems"),
-    bind("e", A::Form(Task::Report), &[Results], "export", "write the set's results as HTML, Markdown, CSV or LaTeX"),
-    bind(
-        "m",
-        A::Choose(Choice::Mark),
-        &[Browse, Rollouts],
-        "mark",
-        "mark this step: then g good, n neutral, b bad or u unsure",
-    ),
-    bind("l right tab", A::Across(1), &[Browse], "pane", "next pane"),
-    bind("h left backtab", A::Across(-1), &[Browse], "", "previous pane"),
-    bind("p", A::Prompt, &[Rollouts], "prompt", "show the exact prompt"),
-    bind("l right", A::Across(1), &[Rollouts], "next step", "next step"),
-    bind("h left", A::Across(-1), &[Rollouts], "", "previous step"),
-    bind("J", A::Scroll(3), &[Rollouts], "", "scroll the rollout down"),
-    bind("K", A::Scroll(-3), &[Rollouts], "", "scroll the rollout up"),
-    bind("i", A::Form(Task::Import), &[Library], "import", "import a file or a public data set"),
-    bind("e", A::Form(Task::Export), &[Library], "export", "export this set, or this model"),
-    bind("s", A::Form(Task::Generate), &[Browse, Jobs, Library], "generate", "sample solutions to this set's problems"),
-    bind("a", A::Form(Task::Annotate), &[Browse, Jobs, Library], "annotate", "label this set's steps by rollouts"),
-    bind(
-        "T",
-        A::Choose(Choice::Train),
-        &[Browse, Jobs, Library],
-        "train",
-        "train a reward model or a policy on this set",
-    ),
-    bind(
-        "S",
-        A::Form(Task::Score),
-        &[Browse, Jobs, Library],
-        "score",
-        "score this set's solutions with a reward model",
-    ),
-    bind("E", A::Form(Task::Eval), &[Browse, Jobs, Library], "", "measure a model's greedy accuracy on this set"),
-    bind(
-        "A",
-        A::Form(Task::Label),
-        &[Browse, Jobs, Library],
-        "",
-        "label by rule, NLI or a judge, or from other labels",
-    ),
-    bind("r", A::Show(Review), &[Browse], "", "review this set blind"),
-    bind("O", A::Order, &[Browse], "", "order the candidates by the next scores"),
-    bind("C", A::Choose(Choice::Columns), &[Browse], "", "show or hide a source's column"),
-    bind("/", A::Filter, &[Browse], "filter", "filter the problems and their solutions"),
-    bind("esc", A::Back, &[Browse], "", "clear the filter, or go back to the screen that led here"),
-    bind("L", A::NextLabels, &[Browse], "labels", "show the next source of labels"),
-    bind("z", A::Zoom, &[Browse, Rollouts], "zoom", "read the problem, solution and reasons in full"),
-    bind("+", A::Form(Task::Extend), &[Browse, Library], "", "extend the labels with more rollouts"),
-    bind(
-        "o",
-        A::Form(Task::Override),
-        &[Browse, Rollouts],
-        "override",
-        "correct the checker on this solution or rollout",
-    ),
-    bind("=", A::Form(Task::Gold), &[Browse], "", "correct the gold answer"),
-    bind("R", A::Form(Task::Regrade), &[Browse, Rollouts, Library], "", "regrade the labels after a correction"),
-    bind("n", A::Form(Task::Sample), &[Library], "sample", "make a set of problems drawn at random"),
-    bind("t", A::Form(Task::Split), &[Library], "split", "split this set, as into training and test"),
-    bind("f", A::Form(Task::Filter), &[Browse, Library], "", "make a set of what matches a filter"),
-    bind("M", A::Form(Task::Merge), &[Library], "merge", "merge sets"),
-    bind("p", A::Job(server::Action::Pause), &[Jobs], "pause", "pause this job"),
-    bind("r", A::Job(server::Action::Resume), &[Jobs], "resume", "resume this job"),
-    bind("x", A::Choose(Choice::Cancel), &[Jobs], "cancel", "cancel this job, keeping what it has stored"),
-    bind("z", A::Zoom, &[Review, Results, Jobs, Library], "", "read the problem, the log or the settings in full"),
-    bind("j down", A::Move(1), &[], "", "down"),
-    bind("k up", A::Move(-1), &[], "", "up"),
-    bind("ctrl-d pagedown", A::Move(10), &[], "", "down ten"),
-    bind("ctrl-u pageup", A::Move(-10), &[], "", "up ten"),
-    bind("g home", A::Move(isize::MIN), LISTS, "", "to the top"),
-    bind("G end", A::Move(isize::MAX), LISTS, "", "to the bottom"),
-    bind("1", A::Show(Browse), &[], "", "Browse"),
-    bind("2", A::Show(Review), &[], "", "Review"),
-    bind("3", A::Show(Results), &[], "", "Results"),
-    bind("4", A::Show(Jobs), &[], "", "Jobs"),
-    bind("5", A::Show(Library), &[], "", "Library"),
-    bind("]", A::NextTab(1), &[], "", "next screen"),
-    bind("[", A::NextTab(-1), &[], "", "previous screen"),
-    bind("?", A::Help, &[], "", "this help"),
-    bind("ctrl-z", A::Suspend, &[], "", "suspend"),
-    bind("q ctrl-c", A::Quit, &[], "", "quit; jobs go on without the terminal"),
+/// A name that starts with `*` is shown in the footer, where there is room.
+#[rustfmt::skip]
+const TABLE: &[(&str, &str, A, &[View], &str)] = &[
+    ("*rollouts", "enter", A::Open, &[Browse], "open the evidence behind this step's label"),
+    ("*open", "enter", A::Open, &[Jobs], "browse what this job makes"),
+    ("*open", "enter", A::Open, &[Library], "browse this set, or a set with these labels"),
+    ("*cases", "enter", A::Open, &[Results], "list the cases that this cell counts"),
+    ("*open", "enter", A::Open, &[Cases], "browse this case"),
+    ("*back", "esc", A::Back, &[Rollouts, Trial, Compare, Cases], "go back"),
+
+    ("*good", "g", A::Judge(Judgement::Good), &[Review], "the step is right"),
+    ("*neutral", "n", A::Judge(Judgement::Neutral), &[Review], "it is neither progress nor a mistake"),
+    ("*bad", "b", A::Judge(Judgement::Bad), &[Review], "it is wrong, which ends the solution"),
+    ("*unsure", "u", A::Judge(Judgement::Unsure), &[Review], "you cannot tell"),
+    ("*undo", "U backspace", A::Undo, &[Review], "take back the last verdict"),
+    ("*skip", "s", A::Skip, &[Review], "leave this solution for the end of the queue"),
+    ("*reveal", "v", A::Reveal, &[Review], "browse the labels and rollouts of the solution just finished"),
+    ("*note", "c", A::Note, &[Review], "write a note to go with the next verdict or flag"),
+    ("*flag", "f", A::Choose(Choice::Flag), &[Review], "flag a wrong gold, a misread answer or a bad split"),
+    ("*queue", "o", A::Form(Task::Review), &[Review], "choose the queue, the reviewer or the seed"),
+
+    ("*next-result", "tab", A::Turn(1), &[Results], "the set's next result"),
+    ("previous-result", "backtab", A::Turn(-1), &[Results], "its previous result"),
+    ("*verify", "v", A::Form(Task::Verify), &[Results], "best of N, with chosen scores"),
+    ("*audit", "a", A::Form(Task::Audit), &[Results], "audit any labels or scores against any others"),
+    ("*compare-models", "c", A::Form(Task::Compare), &[Results], "compare models' accuracy on the same problems"),
+    ("agreement", "A", A::Form(Task::Agreement), &[Results], "measure how far the reviewers agree"),
+    ("*report", "e", A::Form(Task::Report), &[Results], "write the set's results as HTML, Markdown, CSV or LaTeX"),
+
+    ("*review", "r", A::Show(Review), &[Browse], "review this set blind"),
+    ("*edit", "e", A::Edit { inserts: false }, STEP, "change this step's words, and see what its rollouts make of them"),
+    ("*more", "+", A::More, STEP, "twice the rollouts from this step, with no change to its labels"),
+    ("*keep", "c", A::Keep, &[Rollouts, Trial], "make this rollout a candidate, in the set kept"),
+    ("*compare", "c", A::Compare, &[Browse], "this candidate beside another, from where they part"),
+    ("*filter", "/", A::Filter, &[Browse], "filter the problems and their solutions"),
+    ("*prompt", "p", A::Prompt, &[Rollouts], "show the exact prompt"),
+    ("*other", "l right", A::Across(1), &[Compare], "the next candidate to compare with"),
+    ("*sources", "tab", A::Turn(1), &[Compare], "every source on this solution, or back to the two candidates"),
+    ("*side", "l right tab", A::Across(1), &[Trial], "the edit's rollouts, or the original's"),
+    ("*next-step", "l right", A::Across(1), &[Rollouts], "the next step"),
+    ("*import", "i", A::Form(Task::Import), &[Library], "import a file or a public data set"),
+    ("*export", "e", A::Form(Task::Export), &[Library], "export this set, or this model"),
+    ("*pause", "p", A::Job(server::Action::Pause), &[Jobs], "pause this job"),
+    ("*resume", "r", A::Job(server::Action::Resume), &[Jobs], "resume this job"),
+    ("*cancel", "x", A::Choose(Choice::Cancel), &[Jobs], "cancel this job, keeping what it has stored"),
+    ("*generate", "s", A::Form(Task::Generate), STARTING, "sample solutions to this set's problems"),
+    ("*annotate", "a", A::Form(Task::Annotate), STARTING, "label this set's steps by rollouts"),
+    ("*mark", "m", A::Choose(Choice::Mark), &[Browse, Rollouts], "mark this step: then g good, n neutral, b bad or u unsure"),
+    ("*next-error", "n", A::Jump(Sought::Error), &[Browse], "go to the next solution's first bad step"),
+    ("next-disagreement", "d", A::Jump(Sought::Disagreement), &[Browse], "go to the next step on which two sources differ"),
+    ("*insert", "i", A::Edit { inserts: true }, STEP, "write a new step after this one, and see its rollouts"),
+    ("what-if", "W", A::Form(Task::Try), STEP, "try this step with another completer, N or reward model"),
+    ("*train", "T", A::Choose(Choice::Train), STARTING, "train a reward model or a policy on this set"),
+    ("*score", "S", A::Form(Task::Score), STARTING, "score this set's solutions with a reward model"),
+    ("eval", "E", A::Form(Task::Eval), STARTING, "measure a model's greedy accuracy on this set"),
+    ("label", "A", A::Form(Task::Label), STARTING, "label by rule, NLI or a judge, or from other labels"),
+    ("extend", "X", A::Form(Task::Extend), &[Browse, Library], "extend the labels with more rollouts"),
+    ("sort", ",", A::Choose(Choice::Sort), &[Browse], "sort the problems"),
+    ("order", "O", A::Order, &[Browse], "order the candidates by the next scores"),
+    ("save-filter", "F", A::SaveFilter, &[Browse], "save this filter, or forget it"),
+    ("back", "esc", A::Back, &[Browse], "clear the filter and the sort, or go back to the screen that led here"),
+    ("*labels", "L", A::NextLabels, &[Browse], "show the next source of labels"),
+    ("columns", "C", A::Choose(Choice::Columns), &[Browse], "show or hide a source's column"),
+    ("*override", "o", A::Form(Task::Override), &[Browse, Rollouts], "correct the checker on this solution or rollout"),
+    ("gold", "=", A::Form(Task::Gold), &[Browse], "correct the gold answer"),
+    ("regrade", "R", A::Form(Task::Regrade), &[Browse, Rollouts, Library], "regrade the labels after a correction"),
+
+    ("*remove", "x", A::Form(Task::Remove), &[Library], "remove this, and give its space back"),
+    ("*sample", "n", A::Form(Task::Sample), &[Library], "make a set of problems drawn at random"),
+    ("*split", "t", A::Form(Task::Split), &[Library], "split this set, as into training and test"),
+    ("filter-to-set", "f", A::Form(Task::Filter), &[Browse, Library], "make a set of what matches a filter"),
+    ("*merge", "M", A::Form(Task::Merge), &[Library], "merge sets"),
+    ("run", "P", A::Form(Task::Run), &[Jobs, Library], "run a recipe"),
+    ("backup", "", A::Form(Task::Backup), LISTS, "write the workspace to one file"),
+    ("restore", "", A::Form(Task::Restore), LISTS, "fill this empty workspace from a backup"),
+    ("check", "", A::Form(Task::Check), LISTS, "read the whole workspace, and report any damage"),
+
+    ("right", "l right tab", A::Across(1), &[Browse], "the next pane"),
+    ("right", "l right", A::Across(1), &[Results], "the next cell"),
+    ("left", "h left backtab", A::Across(-1), &[Browse], "the previous pane"),
+    ("left", "h left", A::Across(-1), &[Rollouts, Trial, Compare, Results], "the previous step, side, candidate or cell"),
+    ("down", "j down", A::Move(1), &[], "down"),
+    ("up", "k up", A::Move(-1), &[], "up"),
+    ("page-down", "ctrl-d pagedown", A::Move(10), &[], "down ten"),
+    ("page-up", "ctrl-u pageup", A::Move(-10), &[], "up ten"),
+    ("top", "g home", A::Move(isize::MIN), LISTS, "to the top"),
+    ("bottom", "G end", A::Move(isize::MAX), LISTS, "to the bottom"),
+    ("scroll-down", "J", A::Scroll(3), STEP, "scroll a long step or rollout down"),
+    ("scroll-up", "K", A::Scroll(-3), STEP, "scroll it up"),
+    ("zoom", "z", A::Zoom, &[], "read in full whatever the panes have cut short"),
+    ("source", "\\", A::Source, &[], "show LaTeX as it is written, or drawn"),
+    ("copy", "y", A::Copy, &[], "copy the selection, as it is written"),
+    ("theme", "ctrl-t", A::Theme, &[], "the next theme: dark, light or plain"),
+    ("browse", "1", A::Show(Browse), &[], "Browse"),
+    ("review-screen", "2", A::Show(Review), &[], "Review"),
+    ("results", "3", A::Show(Results), &[], "Results"),
+    ("jobs", "4", A::Show(Jobs), &[], "Jobs"),
+    ("library", "5", A::Show(Library), &[], "Library"),
+    ("next-screen", "]", A::NextTab(1), &[], "the next screen"),
+    ("previous-screen", "[", A::NextTab(-1), &[], "the previous screen"),
+    ("commands", ":", A::Palette, &[], "find a command by name, or a problem by number"),
+    ("help", "?", A::Help, &[], "this screen's keys"),
+    ("suspend", "ctrl-z", A::Suspend, &[], "suspend"),
+    ("quit", "q ctrl-c", A::Quit, &[], "quit; jobs go on without the terminal"),
 ];
 
-pub fn bindings(view: View) -> impl Iterator<Item = &'static Binding> {
-    BINDINGS.iter().filter(move |binding| binding.views.is_empty() || binding.views.contains(&view))
+const NAMED_KEYS: [KeyCode; 16] = {
+    use KeyCode::*;
+    [Enter, Esc, Tab, BackTab, Backspace, Delete, Insert, Left, Right, Up, Down, Home, End, PageUp, PageDown, Char(' ')]
+};
+const HELD: [(KeyModifiers, &str); 2] = [(KeyModifiers::CONTROL, "ctrl-"), (KeyModifiers::ALT, "alt-")];
+
+pub struct Keymap(Vec<Binding>);
+
+impl Default for Keymap {
+    fn default() -> Self {
+        let binding =
+            |&(name, keys, action, views, help): &(&'static str, &str, A, &'static [View], &'static str)| Binding {
+                name: name.trim_start_matches('*'),
+                keys: keys.split_whitespace().map(str::to_owned).collect(),
+                in_footer: name.starts_with('*'),
+                action,
+                views,
+                help,
+            };
+        Self(TABLE.iter().map(binding).collect())
+    }
 }
 
-pub fn action(view: View, key: &KeyEvent) -> Option<Action> {
-    let name = name(key);
-    bindings(view).find(|binding| binding.keys.split(' ').any(|bound| bound == name)).map(|binding| binding.action)
+impl Keymap {
+    /// `chosen` gives commands other keys, by name. Those keys leave whatever had them on the same screens.
+    pub fn with(chosen: &BTreeMap<String, String>) -> Result<Self> {
+        let Self(mut all) = Self::default();
+        for (name, keys) in chosen {
+            let keys = keys.split_whitespace().map(|key| Ok(self::name(&parse(key)?))).collect::<Result<Vec<_>>>()?;
+            let own = Vec::from_iter(all.iter().filter(|binding| binding.name == name).cloned());
+            ensure!(!own.is_empty(), "there is no command {name:?}: the help (?) names them");
+            for binding in &mut all {
+                if binding.name == name {
+                    binding.keys.clone_from(&keys);
+                } else if own.iter().any(|own| own.meets(binding)) {
+                    let clash = binding.keys.iter().find(|key| keys.contains(key));
+                    let earlier = clash.filter(|_| binding.name < name.as_str() && chosen.contains_key(binding.name));
+                    earlier
+                        .iter()
+                        .try_for_each(|key| anyhow::bail!("{key} is given to both {} and {name}", binding.name))?;
+                    binding.keys.retain(|key| !keys.contains(key));
+                }
+            }
+        }
+        Ok(Self(all))
+    }
+
+    pub fn bindings(&self, view: View) -> impl Iterator<Item = &Binding> {
+        self.0.iter().filter(move |binding| binding.views.is_empty() || binding.views.contains(&view))
+    }
+
+    pub fn action(&self, view: View, key: &str) -> Option<A> {
+        self.bindings(view).find(|binding| binding.keys.iter().any(|bound| bound == key)).map(|binding| binding.action)
+    }
+
+    /// The first key of this action on this screen, or else the palette's name for it.
+    pub fn key(&self, view: View, action: A) -> String {
+        let bound = self.bindings(view).filter(|binding| binding.action == action).last();
+        bound.map(|binding| binding.keys.first().cloned().unwrap_or(format!(":{}", binding.name))).unwrap_or_default()
+    }
+}
+
+impl Binding {
+    fn meets(&self, other: &Self) -> bool {
+        self.views.is_empty() || other.views.is_empty() || self.views.iter().any(|view| other.views.contains(view))
+    }
 }
 
 /// As the table writes it.
 pub fn name(key: &KeyEvent) -> String {
     let plain = match key.code {
+        KeyCode::Char(' ') => "space".to_owned(),
         KeyCode::Char(c) => c.to_string(),
+        KeyCode::F(number) => format!("f{number}"),
         other => format!("{other:?}").to_lowercase(),
     };
-    let held = [(KeyModifiers::CONTROL, "ctrl-"), (KeyModifiers::ALT, "alt-")];
-    held.iter()
-        .filter(|(modifier, _)| key.modifiers.contains(*modifier))
-        .map(|(_, prefix)| *prefix)
-        .chain([&*plain])
-        .collect()
+    HELD.iter().filter(|(held, _)| key.modifiers.contains(*held)).map(|(_, prefix)| *prefix).chain([&*plain]).collect()
+}
+
+/// The key of this name.
+pub fn parse(name: &str) -> Result<KeyEvent> {
+    let codes = NAMED_KEYS.into_iter().chain((1..=12).map(KeyCode::F)).chain(name.chars().last().map(KeyCode::Char));
+    let held = [KeyModifiers::NONE, HELD[0].0, HELD[1].0, HELD[0].0 | HELD[1].0];
+    let found = codes.flat_map(|code| held.map(|held| KeyEvent::new(code, held))).find(|key| self::name(key) == name);
+    found.ok_or_else(|| anyhow::anyhow!("{name:?} is not a key: write one such as x, ctrl-x, enter, space or f5"))
 }
 
 #[cfg(test)]
@@ -246,11 +229,28 @@ mod tests {
 
     #[test]
     fn no_key_means_two_things_on_one_screen() {
+        let keymap = Keymap::default();
         for view in LISTS.iter().copied().chain([Review]) {
             let mut seen = std::collections::HashSet::new();
-            for key in bindings(view).flat_map(|binding| binding.keys.split(' ')) {
-                assert!(seen.insert(key), "{key} in {view:?}");
+            for key in keymap.bindings(view).flat_map(|binding| &binding.keys) {
+                assert!(seen.insert(key) && parse(key).is_ok(), "{key} in {view:?}");
             }
+        }
+    }
+
+    #[test]
+    fn a_chosen_key_leaves_its_old_command_on_the_same_screens_only() {
+        let with = |pairs: &[(&str, &str)]| Keymap::with(&pairs.iter().map(|&(a, b)| (a.into(), b.into())).collect());
+        let keymap = with(&[("good", "space b"), ("bad", "g")]).unwrap();
+        let verdicts = ["space", "b", "g"].map(|key| keymap.action(Review, key));
+        assert_eq!(verdicts, [Judgement::Good, Judgement::Good, Judgement::Bad].map(|one| Some(A::Judge(one))));
+        assert_eq!(keymap.action(Browse, "g"), Some(A::Move(isize::MIN)));
+        for (pairs, cause) in [
+            (&[("good", "x"), ("bad", "x")][..], "x is given to both bad and good"),
+            (&[("god", "x")], "no command"),
+            (&[("good", "control-x")], "is not a key"),
+        ] {
+            assert!(with(pairs).err().unwrap().to_string().contains(cause));
         }
     }
 }

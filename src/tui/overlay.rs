@@ -4,19 +4,25 @@ use anyhow::{Context, Result, ensure};
 use crossterm::event::Event;
 use tui_input::Input;
 
-use super::App;
+use super::action::{Action, Choice, View};
 use super::draw::pages::Page;
 use super::form::{Form, type_into};
 use super::forms::Task;
-use super::keys::{Action, Choice, View};
+use super::prompts::Prompt;
+use super::{App, Flow};
 use crate::cli::Opening;
 use crate::domain::{Judgement, ReviewKind};
+use crate::jobs::trial::Try;
 use crate::server;
+use crate::server::protocol::Sort;
 
 pub(super) enum Overlay {
     Form(Form),
     Page(Page),
-    Filter(Input),
+    Filter(Prompt),
+    Palette(Prompt),
+    /// A step's words, and the what-if that they are for.
+    Edit(Input, Try),
     /// For the next verdict in Review.
     Note(Input),
     Menu(Menu),
@@ -68,6 +74,16 @@ impl Menu {
                 ];
                 menu("Flag:".to_owned(), &faults.map(|(key, word, kind)| (key, word, flag(kind))))
             }
+            Choice::Sort => {
+                let sorts = [
+                    ("h", "hardest", Some(Sort::Hardest)),
+                    ("e", "easiest", Some(Sort::Easiest)),
+                    ("s", "steps", Some(Sort::Steps)),
+                    ("l", "length", Some(Sort::Length)),
+                    ("n", "none", None),
+                ];
+                menu("Sort:".to_owned(), &sorts.map(|(key, word, sort)| (key, word, Action::Sort(sort))))
+            }
             Choice::Columns => {
                 let columns = app.browse.columns().into_iter().take(9).enumerate();
                 let option = |(index, (name, shown)): (usize, (&str, bool))| {
@@ -94,8 +110,11 @@ impl App {
             }
             (_, "esc") => {}
             (Overlay::Page(mut page), _) => {
-                if let Some(Action::Move(by)) = action {
-                    page.scroll(by);
+                match action {
+                    Some(Action::Move(by)) => page.scroll(by),
+                    Some(Action::Copy) => self.copy(page.source().to_owned()),
+                    Some(Action::Source) => self.act(Action::Source)?,
+                    _ => {}
                 }
                 self.overlay = Some(Overlay::Page(page));
             }
@@ -107,25 +126,39 @@ impl App {
                 self.overlay = form.error.is_some().then_some(Overlay::Form(form));
             }
             (Overlay::Form(mut form), _) => {
-                if key == "enter" {
-                    form.submit(&self.link.place)
-                } else {
-                    form.edit(key, event)
+                match key {
+                    "enter" => form.submit(&self.link.place),
+                    "ctrl-y" => self.copy(form.command_line()),
+                    _ => form.edit(key, event),
                 }
                 self.overlay = Some(Overlay::Form(form));
             }
-            (Overlay::Filter(input), "enter") => {
-                let filter = Some(input.value().trim()).filter(|text| !text.is_empty()).map(str::parse).transpose();
-                self.overlay = Some(Overlay::Filter(input));
-                self.browse.filter(&mut self.link, filter?)?;
-                self.overlay = None;
+            (Overlay::Filter(prompt), _) => self.type_filter(prompt, key, event)?,
+            (Overlay::Palette(prompt), "enter") => {
+                let found = self.commands(prompt.input.value());
+                self.act(
+                    found.get(prompt.chosen.unwrap_or(0)).context("no command on this screen has those words")?.action,
+                )?;
+            }
+            (Overlay::Palette(mut prompt), _) => {
+                // The first command is the chosen one from the start.
+                prompt.chosen.get_or_insert(0);
+                prompt.edit(key, event, self.commands(prompt.input.value()).len());
+                self.overlay = Some(Overlay::Palette(prompt));
             }
             (Overlay::Note(input), "enter") => {
                 self.review.note = Some(input.value().trim().to_owned()).filter(|note| !note.is_empty())
             }
-            (mut typing @ (Overlay::Filter(_) | Overlay::Note(_)), _) => {
-                if let Overlay::Filter(input) | Overlay::Note(input) = &mut typing {
-                    type_into(input, event);
+            (Overlay::Edit(input, spec), "enter") if !input.value().trim().is_empty() => {
+                self.begin_trial(Try { text: Some(input.value().to_owned()), ..spec });
+            }
+            (mut typing @ (Overlay::Edit(..) | Overlay::Note(_)), _) => {
+                if let Overlay::Edit(input, _) | Overlay::Note(input) = &mut typing {
+                    if key == "ctrl-o" {
+                        self.flow = Flow::Edit(input.value().to_owned())
+                    } else {
+                        type_into(input, event)
+                    }
                 }
                 self.overlay = Some(typing);
             }
@@ -142,9 +175,38 @@ impl App {
         Ok(())
     }
 
+    /// Takes back what the user's editor made of the text being typed.
+    pub fn edited(&mut self, text: Result<String>) {
+        let taken = text.map(|text| {
+            if let Some(Overlay::Edit(input, _) | Overlay::Note(input)) = &mut self.overlay {
+                *input = text.trim_end().into();
+            }
+        });
+        self.complain(taken);
+    }
+
+    fn type_filter(&mut self, mut prompt: Prompt, key: &str, event: &Event) -> Result<()> {
+        let mut choices = self.completions(prompt.input.value());
+        let (count, chosen) = (choices.len(), prompt.chosen.or((key == "tab").then_some(0)));
+        match chosen.filter(|&at| at < count && ["tab", "enter"].contains(&key)) {
+            Some(at) => prompt = Prompt { input: choices.swap_remove(at).into(), chosen: None },
+            None => prompt.edit(key, event, count),
+        }
+        let typed = prompt.input.value().trim().to_owned();
+        // It stays up if the filter is refused.
+        self.overlay = Some(Overlay::Filter(prompt));
+        if key == "enter" {
+            let (filter, sort) = ((!typed.is_empty()).then(|| typed.parse()).transpose()?, self.browse.sort());
+            self.browse.search(&mut self.link, filter, sort)?;
+            self.overlay = None;
+        }
+        Ok(())
+    }
+
     fn enter(&mut self, opening: Opening) -> Result<()> {
         match opening {
             Opening::Review(session) => self.begin_review(session)?,
+            Opening::Trial(spec) => self.begin_trial(spec),
             Opening::Study(study) => {
                 self.results.add(study, &self.link.place);
                 self.view = View::Results;

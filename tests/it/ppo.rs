@@ -23,7 +23,7 @@ fn toy(estimator: Estimator, shuffled: bool) -> f64 {
         (Checkpoint::open(folder.path()).unwrap(), Arc::new(Tokenizer::open(folder.path()).unwrap()));
     let adapter =
         Adapter::new(&model.config, AdapterShape { rank: 8, alpha: 16.0, layers: 0..2 }, 0, &backend).unwrap();
-    let head = (estimator == Estimator::Gae).then(|| Head::value(48, &backend).unwrap());
+    let head = estimator.has_value().then(|| Head::value(48, &backend).unwrap());
     let reference = Network { decoder: Arc::new(Decoder::load(&model, backend).unwrap()), adapter: None };
     let policy = Network { adapter: Some(Arc::new(adapter)), ..reference.clone() };
     let mut learner = Learner::new(policy, head, Limits { batch_tokens: 100, activation_bytes: 1 << 20 }).unwrap();
@@ -68,7 +68,7 @@ fn toy(estimator: Estimator, shuffled: bool) -> f64 {
 
 #[test]
 fn a_toy_task_is_learnt_from_step_rewards_alone_and_not_when_they_are_shuffled() {
-    for estimator in [Estimator::Gae, Estimator::Grpo] {
+    for estimator in [Estimator::Relative, Estimator::Gae, Estimator::Grpo] {
         let (learnt, shuffled) = (toy(estimator, false), toy(estimator, true));
         println!("{estimator:?}: {learnt} and {shuffled}");
         assert!(learnt > 0.7 && shuffled < 0.25, "{estimator:?}: {learnt}, and {shuffled} when shuffled");

@@ -1,11 +1,9 @@
 //! The workbench's state and drawing, with no terminal.
 
-use crossterm::event::{Event, KeyCode, KeyEvent};
-use ratatui::Terminal;
-use ratatui::backend::TestBackend;
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use serde_json::json;
 use stepherd::server::{Client, Place};
-use stepherd::tui::{App, draw};
+use stepherd::tui::App;
 
 use crate::support::Bench;
 
@@ -17,13 +15,7 @@ pub fn open(bench: &Bench) -> (App, Client) {
 }
 
 pub fn screen(app: &mut App, width: u16, height: u16) -> String {
-    let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    app.refresh(height);
-    let buffer = terminal.draw(|frame| draw(frame, app)).unwrap().buffer;
-    let line = |cells: &[ratatui::buffer::Cell]| {
-        cells.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned() + "\n"
-    };
-    buffer.content.chunks(width.into()).map(line).collect()
+    stepherd::tui::text(&app.frame(width, height).unwrap())
 }
 
 pub fn press(app: &mut App, code: KeyCode) {
@@ -48,11 +40,60 @@ pub fn expect(app: &mut App, keys: &str, text: &str) -> String {
     }
 }
 
+pub fn point(app: &mut App, kind: MouseEventKind, column: u16, row: u16) {
+    app.handle(&Event::Mouse(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }));
+}
+
+fn doc(path: &str) -> String {
+    std::fs::read_to_string(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+pub const CLICK: MouseEventKind = MouseEventKind::Down(MouseButton::Left);
+
 #[test]
-fn the_readme_shows_the_real_first_screen() {
-    let bench = Bench::new();
-    let first = screen(&mut open(&bench).0, 100, 24);
-    assert!(include_str!("../../README.md").contains(&first), "the README should show:\n{first}");
+fn the_tutorial_shows_what_its_commands_print() {
+    let (bench, tutorial) = (Bench::new(), doc("docs/tutorial.md"));
+    let screens = Vec::from_iter(tutorial.split("```console\n$ stepherd ").skip(1));
+    assert!(screens.len() >= 4);
+    for (command, shown) in screens.iter().map(|block| block.split_once("```").unwrap().0.split_once('\n').unwrap()) {
+        assert_eq!(bench.ok(command), shown, "`stepherd {command}` has changed");
+    }
+    assert_eq!(Bench::new().ok("screen --svg dark"), doc("docs/starter.svg"));
+}
+
+#[test]
+fn every_screen_matches_its_snapshot_when_small_and_when_large() {
+    let (bench, tiny) = (Bench::new(), crate::jobs::bench(2));
+    bench.ok("annotate starter --method rule --name rule");
+    tiny.ok("train sft s --model tiny --full --rate 0 --name writer");
+    tiny.ok("annotate s --completer writer --precision f32 -n 4 --max-tokens 8 --name l");
+    let screens = [
+        ("browse", "jjl"),
+        ("rollouts", "<enter>"),
+        ("compare", "c"),
+        ("sources", "c<tab>"),
+        ("filter", "/label:m"),
+        ("palette", ":sor"),
+        ("edit", "e!"),
+        ("form", "a"),
+        ("help", "?"),
+        ("results", "3"),
+        ("cases", "3<enter>"),
+        ("jobs", "4"),
+        ("library", "5j"),
+        ("review", "2"),
+        ("what-if", "e4<enter>"),
+    ];
+    let times = regex::Regex::new(r"\d{4}-\d\d-\d\d \d\d:\d\d(:\d\d)?").unwrap();
+    for ((name, keys), [width, height]) in
+        screens.into_iter().flat_map(|one| [[80, 24], [200, 60]].map(|size| (one, size)))
+    {
+        let shown = if name == "what-if" { &tiny } else { &bench }
+            .ok(&format!("screen '{keys}' --width {width} --height {height}"));
+        let timeless =
+            times.replace_all(&shown, |time: &regex::Captures| time[0].replace(|c: char| c.is_ascii_digit(), "0"));
+        insta::assert_snapshot!(format!("{name}-{width}"), timeless);
+    }
 }
 
 #[test]
@@ -62,7 +103,8 @@ fn every_form_opens_with_its_command() {
     let forms = [
         ("1s", "generate starter"),
         ("a", "annotate starter"),
-        ("+", "annotate starter -n 16 --extend mc8"),
+        ("X", "annotate starter -n 16 --extend mc8"),
+        ("W", "try eb2a00ca90"),
         ("A", "annotate starter --method rule"),
         ("o", "override"),
         ("=", "gold"),
@@ -85,6 +127,12 @@ fn every_form_opens_with_its_command() {
         ("n", "sample starter"),
         ("t", "split starter --into"),
         ("M", "merge starter"),
+        ("x", "rm starter --kind set"),
+        ("P", "run quick --dry-run"),
+        (":check\n", "check"),
+        (":backup\n", "backup stepherd.tar.zst"),
+        (":restore\n", "restore"),
+        ("3A", "agreement starter"),
     ];
     for (keys, command) in forms {
         expect(&mut app, keys, &format!("$ stepherd {command}"));
@@ -99,26 +147,41 @@ fn random_keys_at_any_size_draw_only_printable_text() {
     bench.ok("train prm s --model tiny --name m --batch 1");
     let odd = "数学 👩‍🔬 e\u{301}\t\u{1b}[2J \u{202e}".repeat(40);
     let scores = json!({ "prm": [0.5, 1e30, -3.0], "orm": [0.1] });
-    let solution = json!({ "problem": odd, "gold": odd, "steps": [odd, "x".repeat(900), "#### 中"], "scores": scores, "labels": { "k": [true, null, false] } });
-    bench.import("odd", [solution, json!({ "problem": "bare" })]);
+    // With no gold, a what-if stops before it looks for the default model.
+    let steps = [odd.clone(), "x".repeat(900), r"$\frac{中}{\sqrt[".repeat(30), "#### 中".to_owned()];
+    let solution = |steps: &[String]| json!({ "problem": odd, "steps": steps });
+    let mut labelled = solution(&steps[1..]);
+    (labelled["scores"], labelled["labels"]) = (scores, json!({ "k": [true, null, false] }));
+    bench.import("odd", [labelled, solution(&steps), json!({ "problem": "bare", "gold": odd })]);
     let ((mut app, _server), mut random) = (open(&bench), fastrand::Rng::with_seed(5));
-    let named = [
-        KeyCode::Enter,
-        KeyCode::Esc,
-        KeyCode::Esc,
-        KeyCode::Tab,
-        KeyCode::Right,
-        KeyCode::PageDown,
-        KeyCode::Backspace,
-    ];
-    let keys: Vec<_> = "jjkklhgGJKLzp?12345[]/mbuosaie=中OCTUvcfr".chars().map(KeyCode::Char).chain(named).collect();
-    let mut last = String::new();
-    for _ in 0..4000 {
+    let named = {
+        use KeyCode::*;
+        [Enter, Enter, Esc, Esc, Esc, Esc, Tab, Right, Up, Down, PageDown, Backspace]
+    };
+    let keys: Vec<_> =
+        "jjkklhgGJKLzp?112345[]/mbuosaie=中OCTUvcfr:+nd,FWxy\\".chars().map(KeyCode::Char).chain(named).collect();
+    let mut views = std::collections::BTreeSet::new();
+    for _ in 0..100_000 {
         let key = keys[random.usize(..keys.len())];
         // Running a form could start a job or write a file.
-        press(&mut app, if key == KeyCode::Enter && last.contains("enter run") { KeyCode::Esc } else { key });
-        screen(&mut app, random.u16(1..220), random.u16(1..70));
-        last = screen(&mut app, 60, 16);
-        assert!(!last.contains(|c: char| c != '\n' && c.is_control() || c == '\u{202e}'), "{last}");
+        match random.u8(..20) {
+            0 => point(
+                &mut app,
+                [CLICK, MouseEventKind::ScrollDown][random.usize(..2)],
+                random.u16(..100),
+                random.u16(..30),
+            ),
+            _ if key == KeyCode::Enter && screen(&mut app, 60, 16).contains("enter run") => {
+                press(&mut app, KeyCode::Esc)
+            }
+            _ => press(&mut app, key),
+        }
+        let [width, height] =
+            if random.u8(..16) == 0 { [1..220, 1..70] } else { [58..84, 15..25] }.map(|size| random.u16(size));
+        let shown = screen(&mut app, width, height);
+        assert!(!shown.contains(|c: char| c != '\n' && c.is_control() || c == '\u{202e}'), "{shown}");
+        let marks = ["What if", "they part", "Every source", "Rule: ", " cases of ", "· random", "┌ Jobs", "┌ Library"];
+        views.extend(marks.into_iter().filter(|mark| shown.contains(mark)));
     }
+    assert_eq!(views.len(), 8, "only these were reached: {views:?}");
 }

@@ -84,7 +84,7 @@ fn the_workbench_ends_when_its_terminal_hangs_up_or_it_is_told_to() {
 #[test]
 fn the_terminal_is_restored_after_a_panic() {
     if std::env::var_os("PANIC_ON_SCREEN").is_some() {
-        let mut screen = stepherd::tui::Screen::enter().unwrap();
+        let mut screen = stepherd::tui::Screen::enter(true).unwrap();
         screen.terminal.draw(|frame| frame.render_widget("drawn", frame.area())).unwrap();
         panic!("on purpose");
     }
@@ -135,4 +135,54 @@ fn labels_fill_in_while_browsing_and_the_job_outlives_the_workbench() {
     terminal.press("r", "▶ mc");
     assert!(terminal.end("q"));
     assert_eq!(bench.job("mc")["state"], "running");
+}
+
+#[test]
+fn it_opens_where_it_was_left_with_the_filters_that_were_saved() {
+    let bench = Bench::new();
+    let mut terminal = Pty::stepherd(&bench, "");
+    terminal.press("", "Problems 40");
+    terminal.press("/wrong\rF", "is saved");
+    terminal.press("jjjljlg?", "Help");
+    let left = terminal.press("q", "? help");
+    assert!(terminal.end("q"));
+    bench.ok("stop");
+    let mut terminal = Pty::stepherd(&bench, "");
+    assert_eq!(terminal.press("", "? help"), left);
+    terminal.press("\x1b", "Problems 40");
+    terminal.press("/", "wrong  saved");
+    terminal.press("\r2", "Step 1 of");
+    assert!(terminal.end("q"));
+    assert!(!Pty::stepherd(&bench, "").press("", "Step 1 of").contains('●'));
+}
+
+#[test]
+fn the_theme_follows_the_terminal_unless_no_color_or_the_configuration_says_otherwise() {
+    let mut bench = Bench::new();
+    let greens = |bench: &Bench| {
+        let mut terminal = Pty::stepherd(bench, "");
+        terminal.press("", "? help");
+        [28, 114].map(|index| terminal.has_written(&format!("38;5;{index}")))
+    };
+    assert_eq!(greens(&bench), [true, false]);
+    bench.environment.push(("NO_COLOR", "1".to_owned()));
+    assert_eq!(greens(&bench), [false, false]);
+    bench.write("config.toml", "[workbench]\ntheme = 'dark'");
+    assert_eq!(greens(&bench), [false, true]);
+}
+
+#[test]
+fn chosen_keys_the_editor_and_the_clipboard_reach_the_terminal() {
+    let mut bench = Bench::new();
+    bench.import("s", [json!({ "problem": "$x^2$", "steps": ["a"] })]);
+    bench.write("config.toml", "[keys]\nedit = 'f2'\n[workbench]\nmouse = false");
+    bench.environment.push(("VISUAL", "printf 'new words\\n' >>".to_owned()));
+    let mut terminal = Pty::stepherd(&bench, "");
+    assert!(terminal.press("", "f2 edit").contains("x²"));
+    terminal.press("y", "Sent 5 characters");
+    terminal.press("\x1bOQ\x0f", "anew words");
+    assert!(terminal.has_written("]52;c;JHheMiQ=") && !terminal.has_written("[?1000h"));
+    assert!(terminal.end("\x03"));
+    bench.write("config.toml", "[keys]\nedti = 'x'");
+    Pty::stepherd(&bench, "").press("", "there is no command \"edti\"");
 }

@@ -51,9 +51,13 @@ impl Data {
         Digest::of(self.examples().map(example))
     }
 
+    /// To end a sentence with.
+    pub fn reasons(&self) -> String {
+        self.left_out.iter().map(|(reason, count)| format!("; left out {count} {reason}")).collect()
+    }
+
     pub fn check_usable(&self, set: &str) -> Result<()> {
-        let reasons: String =
-            self.left_out.iter().map(|(reason, count)| format!("; left out {count} {reason}")).collect();
+        let reasons = self.reasons();
         ensure!(!self.lessons.is_empty(), "{set} has nothing to train on{reasons}");
         let mut labels = self.examples().flat_map(|example| &example.labels).peekable();
         if let Some(&&first) = labels.peek().filter(|first| [0.0, 1.0].contains(**first)) {

@@ -20,7 +20,7 @@ use crate::training::reward::Rewards;
 /// One solution that the policy wrote.
 pub struct Attempt {
     /// Its problem's place among those given.
-    group: usize,
+    pub group: usize,
     problem: String,
     sequence: Sequence,
     pub rollout: Rollout,

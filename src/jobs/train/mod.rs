@@ -9,7 +9,8 @@ mod supervised;
 
 use anyhow::{Result, ensure};
 
-pub(super) use run::start;
+pub(super) use ppo::learn;
+pub(super) use run::{REWARD_RATE, start};
 pub use spec::{Common, Train, Tuning};
 
 use super::select::Sieve;

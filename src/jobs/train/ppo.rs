@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use super::Train;
 use super::episodes::{Attempt, Sampler};
-use super::run::{Plan, Run};
+use super::run::{PPO_RATE, Plan, Run};
 use super::spec::{CHECKER, Ppo};
-use crate::domain::{Digest, Point, ProblemId, Role};
+use super::{Train, Tuning};
+use crate::domain::{Digest, Point, ProblemId};
 use crate::jobs::engines::choose_frame;
 use crate::jobs::progress::Meter;
 use crate::jobs::select::{Chosen, shuffled};
 use crate::jobs::{Context, Report, Selection};
 use crate::model::{Network, Scorer, Template};
 use crate::store::{Kind, Store};
-use crate::training::ppo::{Estimator, Experience};
+use crate::training::ppo::{Estimator, Experience, Objective, Progress};
 use crate::training::reward::Form;
-use crate::training::{LOWER_THE_RATE, Schedule};
+use crate::training::{LOWER_THE_RATE, Learner, Schedule};
 
 /// Iterations that are averaged to judge a trend, since each has other problems.
 const WINDOW: usize = 4;
@@ -33,8 +33,8 @@ pub fn check(spec: &Ppo, store: &Store) -> Result<()> {
         "--rewards shapes a reward model's scores, and the checker has none"
     );
     ensure!(
-        spec.advantage != Estimator::Grpo || spec.n > 1,
-        "GRPO compares a problem's episodes, so -n must be 2 or more"
+        spec.advantage == Estimator::Gae || spec.n > 1,
+        "a problem's episodes are compared with each other, so -n must be 2 or more, or --advantage gae"
     );
     ensure!(
         spec.draws.temperature >= 0.01,
@@ -67,7 +67,7 @@ pub fn run(train: &Train, spec: &Ppo, context: &mut Context) -> Result<Report> {
     let mut ids = Vec::new();
     for one in problems.iter().chain(&held_out) {
         let problem = one.problem(store)?;
-        let fits = found.tokenizer.prompt(&frame, &problem.text, "")?.len() < found.merged().config.context;
+        let fits = found.tokenizer.prompt(&frame, &problem.text, "")?.len() < found.config().context;
         ensure!(fits, "problem {} is too long for the model", one.number());
         ids.push(Digest::of([
             &ProblemId::of(&problem.text).0.bytes()[..],
@@ -132,10 +132,7 @@ impl Iterations<'_> {
             // A pause can come only here, before the iteration has changed any weight.
             let sampled = self.explore(problems, run, context, &meter);
             let (experience, mut values) = run.checkpoint(sampled, context)?;
-            history.push(Point {
-                update: run.updates + 1,
-                values: values.iter().map(|&(name, value)| (name.to_owned(), value)).collect(),
-            });
+            history.push(point(run.updates + 1, &values));
             meter.stage = "training";
             match Trend::of(&history, spec.kl_limit) {
                 Trend::Best => run.learner.remember()?,
@@ -154,9 +151,14 @@ impl Iterations<'_> {
                     );
                 }
             }
-            values.extend(self.learn(&experience, run)?);
+            let (share, tuning) = (run.share(Schedule::Cosine), &spec.common.tuning);
+            let first = history.iter().rev().nth(1).map_or(Ok(0), optimiser_steps)? + 1;
+            let learnt = learn(&mut run.learner, &experience, &spec.objective(), tuning, spec.passes, (first, share))?;
+            values.extend(learnt);
+            history.pop();
+            history.push(point(run.updates + 1, &values));
             run.updates += 1;
-            context.counts.solutions += experience.len() as u64;
+            context.counts.solutions += (problems.len() * spec.n as usize) as u64;
             if run.validates() && !self.held_out.is_empty() {
                 let greedy = self.sampler.sample(&run.learner.network, &self.held_out, None, context, &meter)?;
                 values.push(("validation accuracy", accuracy(&greedy)));
@@ -188,9 +190,11 @@ impl Iterations<'_> {
             ("steps", attempts.iter().map(|one| one.solution.steps.len()).sum::<usize>() as f64 / count),
             ("sampled tokens", (context.counts.tokens + tokens) as f64),
         ];
+        let telling = self.telling(&attempts);
         let episodes = attempts
             .into_iter()
             .zip(&rewards)
+            .filter(|(one, _)| telling.is_empty() || telling.contains(&one.group))
             .map(|(one, rewards)| sampler.episode(one, rewards))
             .collect::<Result<_>>()?;
         let experience =
@@ -200,26 +204,50 @@ impl Iterations<'_> {
         Ok((experience, values))
     }
 
-    fn learn(&self, experience: &[Experience], run: &mut Run) -> Result<[Measure; 5]> {
-        let (spec, tuning) = (self.spec, &self.spec.common.tuning);
-        let batch = tuning.batch.unwrap_or(32);
-        let first = run.updates * spec.passes * (spec.problems * spec.n).div_ceil(batch) + 1;
-        let (mut all, mut step) = (Vec::new(), tuning.step(Role::Policy, first, run.share(Schedule::Cosine)));
-        for batch in (0..spec.passes).flat_map(|_| experience.chunks(batch as usize)) {
-            all.push(run.learner.improve(batch, &spec.objective(), || Ok(()))?);
-            run.learner.step(step)?;
-            step.number += 1;
-        }
-        let mean = |of: fn(&crate::training::ppo::Progress) -> f64| all.iter().map(of).sum::<f64>() / all.len() as f64;
-        let first = all.first().context("there were no episodes")?;
-        Ok([
-            ("policy loss", mean(|one| one.policy_loss)),
-            ("value loss", mean(|one| one.value_loss)),
-            ("clipped", mean(|one| one.clipped)),
-            ("first ratio", 1.0 + first.moved),
-            ("rate", step.rate),
-        ])
+    /// The problems with both right and wrong episodes, where only those are learnt from.
+    ///
+    /// The others would cost as much, and only the reward model would tell their episodes apart, which is what gets gamed.
+    fn telling(&self, attempts: &[Attempt]) -> BTreeSet<usize> {
+        let applies = self.spec.advantage == Estimator::Relative && self.spec.rewards == Form::Mix;
+        let groups = attempts.chunk_by(|a, b| a.group == b.group);
+        groups.filter(|group| applies && ![0.0, 1.0].contains(&accuracy(group))).map(|group| group[0].group).collect()
     }
+}
+
+/// Makes an iteration's updates. `first` numbers the optimiser's next step, and `share` is of the full rate.
+pub(in crate::jobs) fn learn(
+    learner: &mut Learner,
+    experience: &[Experience],
+    objective: &Objective,
+    tuning: &Tuning,
+    passes: u32,
+    (first, share): (u32, f64),
+) -> Result<[Measure; 6]> {
+    // Batches of nearly one size, since a few episodes left over would move the weights as far as a full batch.
+    let batches = (experience.len() as f64 / f64::from(tuning.batch.unwrap_or(32))).round().max(1.0) as usize;
+    let (mut all, mut step) = (Vec::new(), tuning.step(PPO_RATE, first, share));
+    for batch in (0..passes).flat_map(|_| experience.chunks(experience.len().div_ceil(batches))) {
+        all.push(learner.improve(batch, objective, || Ok(()))?);
+        learner.step(step)?;
+        step.number += 1;
+    }
+    let mean = |of: fn(&Progress) -> f64| all.iter().map(of).sum::<f64>() / all.len() as f64;
+    Ok([
+        ("policy loss", mean(|one| one.policy_loss)),
+        ("value loss", mean(|one| one.value_loss)),
+        ("clipped", mean(|one| one.clipped)),
+        ("first ratio", 1.0 + all.first().context("there were no episodes")?.moved),
+        ("rate", step.rate),
+        ("optimiser steps", f64::from(step.number - 1)),
+    ])
+}
+
+fn optimiser_steps(point: &Point) -> Result<u32> {
+    Ok(*point.values.get("optimiser steps").context("this run cannot go on: start again under a new name")? as u32)
+}
+
+fn point(update: u32, values: &[Measure]) -> Point {
+    Point { update, values: values.iter().map(|&(name, value)| (name.to_owned(), value)).collect() }
 }
 
 fn accuracy(attempts: &[Attempt]) -> f64 {

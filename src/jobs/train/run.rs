@@ -22,6 +22,21 @@ const CHECKPOINT: Duration = Duration::from_secs(60);
 const CHECKPOINT_SHARE: f64 = 0.05;
 const ACTIVATION_BYTES: usize = 2 << 30;
 
+/// An adapter's learning rate, in each kind of training.
+pub(in crate::jobs) const REWARD_RATE: f64 = 6e-4;
+pub(in crate::jobs) const PPO_RATE: f64 = 5e-4;
+const FINE_TUNING_RATE: f64 = 2e-4;
+
+impl Train {
+    pub(super) fn usual_rate(&self) -> f64 {
+        match self {
+            Self::Prm(_) | Self::Orm(_) => REWARD_RATE,
+            Self::Ppo(_) => PPO_RATE,
+            Self::Sft(_) | Self::Rft(_) => FINE_TUNING_RATE,
+        }
+    }
+}
+
 impl Tuning {
     /// The adapter's shape. Under `--full`, only the end of its layers counts.
     pub(in crate::jobs) fn shape(&self, role: Role, layers: usize) -> Result<AdapterShape> {
@@ -38,13 +53,9 @@ impl Tuning {
         })
     }
 
-    /// The settings of the optimiser's step `number`, from 1, at this share of the full rate.
-    pub(in crate::jobs) fn step(&self, role: Role, number: u32, share: f64) -> Step {
-        let default = match role {
-            _ if self.full => 1e-5,
-            Role::Policy => 2e-4,
-            Role::Prm | Role::Orm => 6e-4,
-        };
+    /// The settings of the optimiser's step `number`, from 1, at this share of the full rate. `usual` is an adapter's rate.
+    pub(in crate::jobs) fn step(&self, usual: f64, number: u32, share: f64) -> Step {
+        let default = if self.full { 1e-5 } else { usual };
         let (rate, head_rate) = (share * self.rate.unwrap_or(default), share * self.head_rate);
         Step { number, rate, head_rate, clip: self.clip, weight_decay: self.weight_decay }
     }

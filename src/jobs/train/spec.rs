@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::value_parser;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Name, Role};
+use crate::domain::{Kind, Name, Role};
 use crate::jobs::spec::{MAX_N, between, model, template};
 use crate::jobs::{Draws, Generate, ModelOptions, Sampling, Selection};
 use crate::model::{DEFAULT_MODEL, Template};
@@ -74,7 +74,7 @@ pub struct Tuning {
     /// Solutions in each update [default: 8; 32 in PPO]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub batch: Option<u32>,
-    /// The learning rate [default: 6e-4 for a reward model, 2e-4 for a policy, 1e-5 with --full]
+    /// The learning rate [default: 6e-4 for a reward model, 2e-4 in SFT and RFT, 5e-4 in PPO, 1e-5 with --full]
     #[arg(long, alias = "lr", value_name = "X", value_parser = |text: &str| between(text, 0.0, 1e12))]
     pub rate: Option<f64>,
     /// The learning rate of the reward or value head
@@ -166,7 +166,7 @@ pub struct Ppo {
     #[arg(long, value_name = "X", default_value_t = 0.5, value_parser = |text: &str| between(text, 0.0, 100.0))]
     pub mix: f64,
     /// How advantages are estimated
-    #[arg(long, default_value = "gae")]
+    #[arg(long, default_value = "relative")]
     pub advantage: Estimator,
     /// Problems in each iteration
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..=MAX_N))]
@@ -190,7 +190,9 @@ pub struct Ppo {
     pub ratio_clip: f32,
     #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = |text: &str| between(text, 0.0f32, 1.0))]
     pub gamma: f32,
-    #[arg(long, value_name = "X", default_value_t = 0.95, value_parser = |text: &str| between(text, 0.0f32, 1.0))]
+    /// GAE's λ. Under `--advantage gae` its default is 0.95
+    #[arg(long, value_name = "X", default_value_t = 1.0, default_value_if("advantage", "gae", "0.95"))]
+    #[arg(value_parser = |text: &str| between(text, 0.0f32, 1.0))]
     pub lambda: f32,
     /// The weight of the value's loss
     #[arg(long, value_name = "X", default_value_t = 0.1, value_parser = |text: &str| between(text, 0.0f32, 100.0))]
@@ -211,7 +213,7 @@ impl Ppo {
 
 impl Train {
     pub(super) fn has_value(&self) -> bool {
-        matches!(self, Self::Ppo(Ppo { advantage: Estimator::Gae, .. }))
+        matches!(self, Self::Ppo(ppo) if ppo.advantage.has_value())
     }
 
     pub fn common(&self) -> &Common {
@@ -222,6 +224,25 @@ impl Train {
             | Self::Ppo(Ppo { common, .. })
             | Self::Orm(Orm { common, .. }) => common,
         }
+    }
+
+    pub fn labels(&self) -> Option<&String> {
+        if let Self::Prm(Prm { labels, .. }) | Self::Orm(Orm { labels, .. }) = self { labels.as_ref() } else { None }
+    }
+
+    /// The reward model, if there is one.
+    pub fn reward(&self) -> Option<&String> {
+        if let Self::Ppo(ppo) = self { Some(&ppo.reward).filter(|reward| *reward != CHECKER) } else { None }
+    }
+
+    /// What it keeps beside the model.
+    pub fn by_products(&self) -> Vec<(Kind, String)> {
+        let names = match self {
+            Self::Ppo(ppo) => ppo.outputs().map(|(set, scores)| vec![(Kind::Set, set), (Kind::Scores, scores)]),
+            Self::Rft(rft) => rft.generation().map(|generation| vec![(Kind::Set, generation.name)]),
+            Self::Sft(_) | Self::Prm(_) | Self::Orm(_) => Ok(Vec::new()),
+        };
+        names.into_iter().flatten().map(|(kind, name)| (kind, name.to_string())).collect()
     }
 
     pub fn method(&self) -> &'static str {

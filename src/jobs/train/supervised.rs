@@ -49,8 +49,7 @@ pub fn run(train: &Train, context: &mut Context) -> Result<Report> {
         .map_or_else(|| choose_frame(common.template.as_ref(), own, Template::bare()?, &found.tokenizer), Ok)?;
     let card = Card { role: train.role(), frame: frame.clone(), lora: None };
     let encoder = Encoder::new(found.tokenizer.clone(), Some(card.clone()));
-    let (reader, monitor) =
-        (Reader::new(store, train, &card, &encoder, found.merged().config.context)?, context.monitor);
+    let (reader, monitor) = (Reader::new(store, train, &card, &encoder, found.config().context)?, context.monitor);
     let data = reader.read(&problems, false, || monitor.stage("reading the solutions"))?;
     data.check_usable(&set)?;
     let trained = BTreeSet::from_iter(data.lessons.iter().map(|lesson| lesson.problem));
@@ -71,8 +70,7 @@ pub fn run(train: &Train, context: &mut Context) -> Result<Report> {
     context.counts.skipped = skipped;
     let count = data.examples().count();
     let updates = u32::try_from(count.div_ceil(common.tuning.batch()) * common.tuning.epochs as usize)?;
-    let reasons: String = data.left_out.iter().map(|(reason, count)| format!("; left out {count} {reason}")).collect();
-    monitor.log(format!("{updates} updates on {count} solutions of {} problems{reasons}", trained.len()));
+    monitor.log(format!("{updates} updates on {count} solutions of {} problems{}", trained.len(), data.reasons()));
     let mut run =
         Run::open(train, &found, Plan { frame, updates, problems: trained, data: data.fingerprint() }, context)?;
     let result = epochs(train, &mut run, &data, &Vec::from_iter(held_out.examples()), context);
@@ -94,7 +92,7 @@ fn epochs(train: &Train, run: &mut Run, data: &Data, held_out: &[&Example], cont
             let loss = run.learner.study(batch, || meter.tick(context, 0.0));
             let (loss, step) = (
                 run.checkpoint(loss, context)?,
-                tuning.step(train.role(), run.updates + 1, run.share(Schedule::Linear)),
+                tuning.step(train.usual_rate(), run.updates + 1, run.share(Schedule::Linear)),
             );
             let mut values = vec![("loss", loss), ("gradient", run.learner.step(step)?), ("rate", step.rate)];
             run.updates += 1;

@@ -23,7 +23,8 @@ impl Answer for Import {
         let mut readers = self.files.iter().map(open).collect::<Result<Vec<_>>>()?;
         let format = readers.first().context("there is no file to import")?.format().to_owned();
         let file = self.files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
-        let mut writer = workspace.store.new_set(&self.name, Origin::Imported { file, format }, None)?;
+        let origin = Origin::Imported { file, format, options: self.options.recorded(self.prefix.as_ref()) };
+        let mut writer = workspace.store.new_set(&self.name, origin, None)?;
         std::thread::scope(|scope| {
             let (sender, bundles) = mpsc::sync_channel(4);
             let files = readers.iter_mut().zip(&self.files);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Answer, Outlet, Workspace};
-use crate::jobs::{Progress, Unit};
-use crate::server::protocol::{Control, Log, ServerStatus, Status, Submit, Wait};
+use crate::jobs::{JobSpec, Progress, Unit};
+use crate::server::protocol::{Control, Log, ServerStatus, Specs, Status, Submit, Wait};
 use crate::server::{Job, JobState};
 use crate::store::Key;
 
@@ -17,6 +17,12 @@ impl Answer for Status {
             revision: workspace.store.revision(),
             jobs: workspace.queue.jobs(),
         })
+    }
+}
+
+impl Answer for Specs {
+    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Vec<(Job, JobSpec)>> {
+        Ok(workspace.queue.specs())
     }
 }
 

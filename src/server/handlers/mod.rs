@@ -2,13 +2,17 @@
 
 mod browse;
 mod correct;
+mod desks;
 mod export;
 mod import;
 mod jobs;
 mod models;
+mod removal;
 mod review;
 mod sets;
 mod studies;
+mod trial;
+mod upkeep;
 mod why;
 
 use anyhow::{Context, Result, ensure};

@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use super::browse::SLICE;
 use super::{Answer, Named, Outlet, Workspace};
 use crate::analysis::agreement::votes;
-use crate::domain::{Candidate, Digest, Judgement, Record, Review, ReviewKind, standing};
+use crate::domain::{Candidate, Digest, Judgement, Record, Review, ReviewKind, SolutionId, standing};
 use crate::jobs::grading::graded_record;
 use crate::jobs::select::Sieve;
 use crate::server::protocol::{Blind, Judge, NextReview, QueueKind, ReviewProgress, Session, Shown, Turn};
+use crate::store::Store;
 
 /// A score in this range is near a toss of a coin, and a soft label at most this high rests on few successes.
 const DOUBTFUL: std::ops::RangeInclusive<f64> = 0.35..=0.65;
@@ -29,7 +30,7 @@ impl Answer for Judge {
         let solution = workspace.act(|store| Named::find(store, &solution.0.to_string()))?;
         solution.check_step(step, 1)?;
         let reviewer = session.reviewer()?.to_owned();
-        let blind = session.queue != QueueKind::Disputed && !workspace.store.was_shown(&reviewer, solution.id)?;
+        let blind = session.is_blind(&workspace.store, solution.id)?;
         let review = Review {
             step,
             verdict,
@@ -71,7 +72,7 @@ impl Answer for NextReview {
             let row = store.row(&set, order[(position % set.rows) as usize])?;
             let record = graded_record(&store, &row, &sources)?;
             let (Some(id), Some(candidate)) = (record.solution_id(), &record.candidate) else { continue };
-            let blind = session.queue != QueueKind::Disputed && !workspace.store.was_shown(reviewer, id)?;
+            let blind = session.is_blind(&workspace.store, id)?;
             let waits = session.is_random() && !blind && position < set.rows;
             let Some(step) = session.next_step(candidate).filter(|_| !waits && session.wants(candidate)) else {
                 continue;
@@ -93,20 +94,19 @@ impl Session {
         Ok(name)
     }
 
+    fn is_blind(&self, store: &Store, solution: SolutionId) -> Result<bool> {
+        Ok(self.queue != QueueKind::Disputed && !store.was_shown(self.reviewer()?, solution)?)
+    }
+
     fn wants(&self, candidate: &Candidate) -> bool {
         let labels = || candidate.labels.values().map(|labels| Vec::from_iter(labels.labels()));
-        let by_step = || candidate.scores.values().filter(|scores| scores.len() == candidate.steps.len());
         match self.queue {
             QueueKind::Random | QueueKind::Disputed => true,
             QueueKind::Uncertain => {
                 labels().flatten().flatten().any(|label| label.hard && label.soft.is_some_and(|soft| soft <= RARE))
-                    || by_step().flatten().any(|score| DOUBTFUL.contains(score))
+                    || candidate.step_scores().flatten().any(|score| DOUBTFUL.contains(score))
             }
-            QueueKind::Disagree => (0..candidate.steps.len()).any(|index| {
-                let said = labels().filter_map(|labels| Some(labels.get(index).copied()??.hard));
-                let said = Vec::from_iter(said.chain(by_step().map(|scores| scores[index] >= 0.5)));
-                said.contains(&true) && said.contains(&false)
-            }),
+            QueueKind::Disagree => candidate.disagreements().next().is_some(),
         }
     }
 

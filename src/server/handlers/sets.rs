@@ -26,15 +26,29 @@ impl Answer for Split {
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Vec<SetInfo>> {
         let parts = workspace.act(|store| self.parts(workspace, store, outlet))?;
         let named = self.parts.iter().zip(parts);
-        named.map(|((name, _), problems)| write(&workspace.store, name, &self.command, problems.into_iter())).collect()
+        let part = |((name, _), problems): (&(Name, f64), Vec<Chosen>)| match self.made(&workspace.store, name) {
+            Some(made) => Ok(made),
+            None => write(&workspace.store, name, &self.command, problems.into_iter()),
+        };
+        named.map(part).collect()
     }
 }
 
 impl Split {
+    /// The part, if this same split was cut short after making it.
+    fn made(&self, store: &Store, name: &str) -> Option<SetInfo> {
+        let (part, whole) = (store.set(name).ok()?.info, store.set(&self.set).ok()?.info);
+        (part.origin == Origin::Derived { command: self.command.clone() } && part.created > whole.created)
+            .then_some(part)
+    }
+
     fn parts(&self, workspace: &Workspace, store: &Store, outlet: &Outlet) -> Result<Vec<Vec<Chosen>>> {
+        let cut_short = self.parts.iter().any(|(name, _)| store.set(name).is_err());
         for (index, (name, _)) in self.parts.iter().enumerate() {
             ensure!(self.parts[..index].iter().all(|(earlier, _)| earlier != name), "two parts are named {name}");
-            check_name(workspace, store, name)?;
+            if !cut_short || self.made(store, name).is_none() {
+                check_name(workspace, store, name)?;
+            }
         }
         let mut groups: BTreeMap<Digest, Vec<Chosen>> = BTreeMap::new();
         for one in read(store, &self.set, &Selection::default(), outlet)? {

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{Answer, Outlet, Workspace};
+use crate::server::eagerly;
 use crate::server::protocol::{Cases, Examine, Studies};
 use crate::studies::{Case, Findings, Study};
 
@@ -14,12 +15,12 @@ impl Answer for Studies {
 
 impl Answer for Examine {
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Findings> {
-        self.study.run(&*workspace.view()?)
+        eagerly(|| self.study.run(&*workspace.view()?))
     }
 }
 
 impl Answer for Cases {
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Vec<Case>> {
-        self.study.cases(&self.cell, &*workspace.view()?)
+        eagerly(|| self.study.cases(&self.cell, &*workspace.view()?))
     }
 }

@@ -74,7 +74,7 @@ pub(super) fn graded_rollouts(
 }
 
 /// The source is `None` for the labels that reviews add up to.
-fn choose(store: &Store, solution: &Named, name: Option<&str>) -> Result<(Option<Source>, Labelling)> {
+pub(super) fn choose(store: &Store, solution: &Named, name: Option<&str>) -> Result<(Option<Source>, Labelling)> {
     let mut sources = match name {
         Some(HUMAN) => Vec::new(),
         Some(name) => vec![store.label_source(name)?],

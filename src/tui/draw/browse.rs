@@ -9,7 +9,7 @@ use ratatui::widgets::Paragraph;
 
 use super::parts::{self, EVIDENCE, cell, framed, pane, row, text_height, text_pane, wrapped};
 use crate::domain::{Candidate, HUMAN, Label, StepLabel, human_labels};
-use crate::text::one_line;
+use crate::text::{one_line, word};
 use crate::tui::App;
 use crate::tui::browse::{Browse, Pane, lowest, window};
 
@@ -29,28 +29,36 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
         let [problems, candidates] = Layout::vertical([Fill(1), Length(rows as u16)]).areas(left);
         [problems, candidates, right]
     };
-    draw_problems(frame, problems, browse);
-    draw_candidates(frame, candidates, browse);
+    draw_problems(frame, problems, app);
+    draw_candidates(frame, candidates, app);
     let Some(record) = browse.record() else {
         let advice = match &browse.search {
             _ if browse.is_searching() => "Searching. Esc stops.",
             Some(_) => "Nothing matches. / changes the filter, and esc clears it.",
+            None if browse.set.is_none() => "There are no sets. In Library (5), i imports a file.",
             None => "This set has no problems yet. Jobs (4) shows how they are coming.",
         };
         return text_pane(frame, right, "Problem", advice);
     };
-    let (title, reason) = why(browse);
-    let problem_height = text_height(record.problem.trim(), right.width, right.height / 3);
+    let ((title, reason), text) = (why(browse), app.maths.text(record.problem.trim()));
+    let reason = app.maths.text(&reason);
+    let problem_height = text_height(&text, right.width, right.height / 3);
     // At least a few lines, so that the steps do not jump as the selection moves.
     let why_height = text_height(&reason, right.width, right.height / 3).max(6.min(right.height / 3));
     let [problem, steps, reasons] =
         Layout::vertical([Length(problem_height), Fill(1), Length(why_height)]).areas(right);
-    let gold = record.gold.as_ref().map_or("no gold answer".to_owned(), |gold| format!("gold {gold}"));
+    let gold =
+        record.gold.as_ref().map_or("no gold answer".to_owned(), |gold| format!("gold {}", app.maths.answer(gold)));
     let number = browse.member(browse.problem).unwrap_or(0) + 1;
-    text_pane(frame, problem, &format!("Problem {number} · {gold}"), record.problem.trim());
+    text_pane(frame, problem, &format!("Problem {number} · {gold}"), &text);
     match &record.candidate {
         Some(solution) => draw_steps(frame, steps, app, solution),
-        None => text_pane(frame, steps, "Steps", record.reference.as_ref().map_or("", |reference| reference.trim())),
+        None => text_pane(
+            frame,
+            steps,
+            "Worked solution",
+            &app.maths.text(record.reference.as_deref().map_or("The problem came with none.", str::trim)),
+        ),
     }
     text_pane(frame, reasons, &title, &reason);
 }
@@ -72,14 +80,22 @@ pub fn why(browse: &Browse) -> (String, String) {
     ("Why".to_owned(), advice)
 }
 
-fn draw_problems(frame: &mut Frame, area: Rect, browse: &Browse) {
+fn draw_problems(frame: &mut Frame, area: Rect, app: &App) {
+    let browse = &app.browse;
     let (count, focused) = (browse.problems(), browse.pane == Pane::Problems);
-    let mut block = pane(&format!("Problems {count}{}", if browse.is_searching() { "…" } else { "" }), focused);
-    if let Some(search) = &browse.search {
-        block = block.title_bottom(format!(" / {} ", one_line(&search.filter.to_string())));
+    let looking = match (&browse.search, &browse.set) {
+        (Some(search), Some(set)) if browse.is_searching() => format!("… {}%", 100 * search.looked / set.problems),
+        _ if browse.jump.is_some() => " · looking…".to_owned(),
+        _ => String::new(),
+    };
+    let sort = browse.sort().map(|sort| format!(" by {}", word(&sort))).unwrap_or_default();
+    let mut block = pane(&format!("Problems {count}{looking}{sort}"), focused);
+    if let Some(filter) = browse.filter() {
+        block = block.title_bottom(format!(" / {} ", one_line(&filter.to_string())));
     }
     let inner = framed(frame, area, block);
     let shown = window(browse.problem, count, inner.height.into());
+    app.targets.rows(inner, Some(Pane::Problems), shown.clone().map(Some), browse.problem);
     let summaries: Vec<_> =
         shown.filter_map(|index| Some((index, browse.summaries.get(&browse.member(index)?)?))).collect();
     let scores = summaries.iter().map(|(_, summary)| match (summary.correct, summary.solutions) {
@@ -89,13 +105,15 @@ fn draw_problems(frame: &mut Frame, area: Rect, browse: &Browse) {
     });
     let width = scores.clone().map(|score| score.len()).max().unwrap_or(0);
     let lines = summaries.iter().zip(scores).map(|((index, summary), score)| {
-        let text = cell(&format!("{score:>width$}{}", one_line(&summary.text)), usize::from(inner.width) - 1);
+        let text =
+            cell(&format!("{score:>width$}{}", one_line(&app.maths.text(&summary.text))), usize::from(inner.width) - 1);
         row([Span::raw(text)], *index == browse.problem, focused)
     });
     frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), inner);
 }
 
-fn draw_candidates(frame: &mut Frame, area: Rect, browse: &Browse) {
+fn draw_candidates(frame: &mut Frame, area: Rect, app: &App) {
+    let browse = &app.browse;
     let solutions: Vec<_> = browse.records.iter().filter_map(|record| record.candidate.as_ref()).collect();
     let focused = browse.pane == Pane::Candidates;
     let order = browse.order.as_ref().map(|order| format!(" by {order}")).unwrap_or_default();
@@ -104,12 +122,15 @@ fn draw_candidates(frame: &mut Frame, area: Rect, browse: &Browse) {
     let line = |index: usize| {
         let (solution, room) = (solutions[index], usize::from(inner.width).saturating_sub(4));
         let verdict = solution.verdict.as_ref();
-        let answer = verdict.and_then(|verdict| verdict.answer.as_ref()).map_or("", |answer| &answer.text);
+        let answer = verdict
+            .and_then(|verdict| verdict.answer.as_ref())
+            .map(|answer| app.maths.answer(&answer.text))
+            .unwrap_or_default();
         let labels = browse.labels().and_then(|name| solution.labels.get(name));
         let bars = labels.into_iter().flat_map(|labels| labels.labels()).map(bar);
         let spans = [
             verdict.map_or(" ".into(), |verdict| parts::outcome(verdict.outcome)),
-            format!(" {} ", cell(answer, room / if scores.is_some() { 3 } else { 2 })).into(),
+            format!(" {} ", cell(&answer, room / if scores.is_some() { 3 } else { 2 })).into(),
             scores
                 .map(|name| cell(&lowest(solution, name).map(score).unwrap_or_default(), 5))
                 .unwrap_or_default()
@@ -117,13 +138,12 @@ fn draw_candidates(frame: &mut Frame, area: Rect, browse: &Browse) {
         ];
         row(spans.into_iter().chain(bars), index == browse.candidate, focused)
     };
-    frame.render_widget(
-        Paragraph::new(window(browse.candidate, solutions.len(), inner.height.into()).map(line).collect::<Vec<_>>()),
-        inner,
-    );
+    let shown = window(browse.candidate, solutions.len(), inner.height.into());
+    app.targets.rows(inner, Some(Pane::Candidates), shown.clone().map(Some), browse.candidate);
+    frame.render_widget(Paragraph::new(Vec::from_iter(shown.map(line))), inner);
 }
 
-fn score(score: f64) -> String {
+pub fn score(score: f64) -> String {
     format!("{score:.*}", if (0.0..10.0).contains(&score) { 2 } else { 1 })
 }
 
@@ -158,10 +178,10 @@ fn draw_steps(frame: &mut Frame, area: Rect, app: &App, solution: &Candidate) {
         framed(frame, area, pane(&format!("Steps · {}", &id[..10]), focused).title(Line::raw(heading).right_aligned()));
     let digits = count.to_string().len();
     let width = usize::from(inner.width).saturating_sub(digits + 5 + EVIDENCE + columns.len() * (SCORE + 1) + MARK);
-    let (mut lines, mut selected) = (Vec::new(), 0..0);
+    let (mut lines, mut numbers, mut selected) = (Vec::new(), Vec::new(), 0..0);
     for (number, text) in ["(the problem alone)"].into_iter().chain(solution.steps.iter()).enumerate() {
         let start = lines.len();
-        for (index, part) in wrapped(text, width as u16).into_iter().enumerate() {
+        for (index, part) in wrapped(&app.maths.text(text), width as u16).into_iter().enumerate() {
             let label = if index == 0 { number.to_string() } else { String::new() };
             let text = Span::raw(format!("{label:>digits$} {} ", cell(&part.to_string(), width)));
             let mut spans = vec![if number == 0 { text.dim() } else { text }];
@@ -178,11 +198,18 @@ fn draw_steps(frame: &mut Frame, area: Rect, app: &App, solution: &Candidate) {
                 spans.extend(["  ".into(), mark.unwrap_or(" ".into()), "  ".into()]);
             }
             lines.push(row(spans, number == browse.step() && index == 0, focused));
+            numbers.push(Some(number));
         }
         if number == browse.step() {
             selected = start..lines.len();
         }
     }
     let first = window((selected.start + selected.end) / 2, lines.len(), inner.height.into()).start.min(selected.start);
+    let last = lines.len().saturating_sub(inner.height.into());
+    let first = first + app.scrolled(last.saturating_sub(first));
+    if selected.end > first + usize::from(inner.height) {
+        frame.render_widget(Line::raw(" J K scroll ").right_aligned(), Rect { y: inner.bottom(), height: 1, ..inner });
+    }
+    app.targets.rows(inner, Some(Pane::Steps), numbers.split_off(first), browse.step());
     frame.render_widget(Paragraph::new(lines.split_off(first)), inner);
 }

@@ -21,26 +21,25 @@ pub fn draw(frame: &mut Frame, area: Rect, form: &Form) {
         frame.render_widget(Clear, area);
     }
     frame.buffer_mut().set_style(area, Style::new().dim());
-    let field = &form.fields[form.focus];
-    let words = form.words();
-    let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
-    let choices = if field.choices.is_empty() { String::new() } else { format!(" ({})", field.choices.join(", ")) };
+    let help =
+        form.fields.get(form.focus).map_or("Press enter to run it.".to_owned(), |field| match &field.choices[..] {
+            [] => field.help.clone(),
+            choices => format!("{} ({})", field.help, choices.join(", ")),
+        });
     let mut notes: Vec<_> = match (form.progress(), &form.error) {
         (Some(progress), _) => {
             wrapped(&format!("Running… {progress}"), width - 4).into_iter().map(|line| line.fg(FOCUS)).collect()
         }
         (None, Some(error)) => wrapped(error, width - 4).into_iter().map(|line| line.fg(BAD).bold()).collect(),
-        (None, None) => {
-            wrapped((field.help.clone() + &choices).trim(), width - 4).into_iter().map(Stylize::dim).collect()
-        }
+        (None, None) => wrapped(help.trim(), width - 4).into_iter().map(Stylize::dim).collect(),
     };
     notes.resize(notes.len().max(2), Default::default());
-    notes.extend(wrapped(&format!("$ stepherd {command}"), width - 4));
+    notes.extend(wrapped(&format!("$ {}", form.command_line()), width - 4));
 
     let area = area.centered(Length(width), Max((form.fields.len() + notes.len() + 3) as u16));
     frame.render_widget(Clear, area);
     let inner = framed(frame, area, pane(form.command, true).padding(Padding::horizontal(1)));
-    let notes_height = (notes.len() as u16).min(inner.height - 3);
+    let notes_height = (notes.len() as u16).min(inner.height - 1 - form.fields.len().min(2) as u16);
     let [fields, _, bottom] = Layout::vertical([Fill(1), Length(1), Length(notes_height)]).areas(inner);
     frame.render_widget(Paragraph::new(notes), bottom);
     for (index, line) in window(form.focus, form.fields.len(), fields.height.into()).zip(fields.rows()) {

@@ -43,7 +43,7 @@ pub fn jobs(frame: &mut Frame, area: Rect, app: &App) {
     };
     let has_curves = !app.jobs.points.is_empty();
     let most = area.height / if has_curves { 4 } else { 2 };
-    let mut rest = list(frame, area, "Jobs", app.status.jobs.iter().map(cells).collect(), app.jobs.row, most);
+    let mut rest = list(frame, area, app, "Jobs", app.status.jobs.iter().map(cells).collect(), app.jobs.row, most);
     if has_curves {
         let plots;
         [plots, rest] = Layout::vertical([Fill(2), Fill(1)]).areas(rest);
@@ -63,10 +63,10 @@ pub fn job_log(app: &App, job: &Job) -> String {
 
 pub fn library(frame: &mut Frame, area: Rect, app: &App) {
     let cells = |item: Item| {
-        vec![item.kind.dim(), item.name.to_owned().into(), item.size.into(), item.origin.to_string().into()]
+        vec![item.kind.word().dim(), item.name.to_owned().into(), item.size.into(), item.origin.to_string().into()]
     };
     let rest =
-        list(frame, area, "Library", app.catalogue.items().map(cells).collect(), app.library_row, area.height / 2);
+        list(frame, area, app, "Library", app.catalogue.items().map(cells).collect(), app.library_row, area.height / 2);
     if let Some(item) = app.item() {
         text_pane(frame, rest, item.name, &details(&item));
     }
@@ -78,22 +78,32 @@ pub fn details(Item { size, origin, created, version, .. }: &Item) -> String {
 }
 
 /// Draws rows at the top of `area`, at most `most` high, and gives what is left under them.
-fn list(frame: &mut Frame, area: Rect, title: &str, rows: Vec<Vec<Span<'static>>>, selected: usize, most: u16) -> Rect {
+fn list(
+    frame: &mut Frame,
+    area: Rect,
+    app: &App,
+    title: &str,
+    rows: Vec<Vec<Span<'static>>>,
+    selected: usize,
+    most: u16,
+) -> Rect {
     let [top, rest] = Layout::vertical([Length((rows.len() + 2).min(most.into()) as u16), Fill(1)]).areas(area);
     let inner = framed(frame, top, pane(&format!("{title} {}", rows.len()), true));
-    columns(frame, inner, rows.len(), selected, |index| rows[index].clone());
+    let shown = columns(frame, inner, rows.len(), selected, |index| rows[index].clone());
+    app.targets.rows(inner, None, shown.map(Some), selected);
     rest
 }
 
-/// Draws, in columns, those of `count` rows that fit around the selected one.
+/// Draws, in columns, those of `count` rows that fit around the selected one, and gives those.
 pub fn columns(
     frame: &mut Frame,
     area: Rect,
     count: usize,
     selected: usize,
     cells: impl Fn(usize) -> Vec<Span<'static>>,
-) {
-    let rows = Vec::from_iter(window(selected, count, area.height.into()).map(|index| (index, cells(index))));
+) -> std::ops::Range<usize> {
+    let shown = window(selected, count, area.height.into());
+    let rows = Vec::from_iter(shown.clone().map(|index| (index, cells(index))));
     let widest =
         |column: usize| rows.iter().map(|(_, cells)| cells[column].content.width()).max().unwrap_or(0).min(36) + 2;
     let line = |(index, cells): &(usize, Vec<Span>)| {
@@ -106,4 +116,5 @@ pub fn columns(
         row(spans, *index == selected, true)
     };
     frame.render_widget(Paragraph::new(Vec::from_iter(rows.iter().map(line))), area);
+    shown
 }

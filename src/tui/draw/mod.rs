@@ -2,13 +2,16 @@
 
 mod browse;
 mod chart;
+mod compare;
 mod form;
 mod lists;
 pub(super) mod pages;
 mod parts;
+mod prompts;
 mod results;
 mod review;
 mod rollouts;
+mod trial;
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -17,7 +20,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Clear, Paragraph};
 
 use super::App;
-use super::keys::{self, TABS, View};
+use super::action::{Action, View};
 use super::overlay::Overlay;
 use crate::server::JobState;
 use crate::text::one_line;
@@ -26,6 +29,12 @@ use parts::{BAD, wrapped};
 const SMALLEST: (u16, u16) = (60, 16);
 
 pub fn draw(frame: &mut Frame, app: &App) {
+    app.targets.clear();
+    screen(frame, app);
+    app.theme.paint(frame.buffer_mut());
+}
+
+fn screen(frame: &mut Frame, app: &App) {
     let area = frame.area();
     if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
         let notice = format!("The terminal is too small: {} × {} is the least.", SMALLEST.0, SMALLEST.1);
@@ -37,9 +46,11 @@ pub fn draw(frame: &mut Frame, app: &App) {
     match app.view {
         View::Browse => browse::draw(frame, body, app),
         View::Rollouts => rollouts::draw(frame, body, app),
-        View::Review => review::draw(frame, body, &app.review),
-        View::Results => results::draw(frame, body, &app.results),
-        View::Cases => results::cases(frame, body, &app.results),
+        View::Trial => trial::draw(frame, body, app),
+        View::Compare => compare::draw(frame, body, app),
+        View::Review => review::draw(frame, body, &app.review, app.maths),
+        View::Results => results::draw(frame, body, &app.results, &app.targets),
+        View::Cases => results::cases(frame, body, app),
         View::Jobs => lists::jobs(frame, body, app),
         View::Library => lists::library(frame, body, app),
     }
@@ -47,17 +58,31 @@ pub fn draw(frame: &mut Frame, app: &App) {
         None => footer(frame, bottom, app),
         Some(Overlay::Form(form)) => {
             form::draw(frame, body, form);
-            hints(frame, bottom, "", [("enter", "run"), ("↑↓", "field"), ("→", "edit or choose"), ("esc", "cancel")]);
+            hints(
+                frame,
+                bottom,
+                "",
+                [("enter", "run"), ("↑↓", "field"), ("→", "edit or choose"), ("esc", "cancel"), ("ctrl-y", "copy")],
+            );
         }
         Some(Overlay::Page(page)) => {
-            page.draw(frame, body);
-            hints(frame, bottom, "", [("j k", "scroll"), ("esc", "close")]);
+            page.draw(frame, body, app.maths);
+            hints(frame, bottom, "", [("j k", "scroll"), ("y", "copy"), ("esc", "close")]);
         }
-        Some(Overlay::Filter(input)) => {
-            prompt(frame, bottom, "/", input, "wrong label:bad steps>3 … (the help lists them all)")
+        Some(Overlay::Filter(typed)) => {
+            prompts::completions(frame, body, app, typed);
+            prompt(frame, bottom, "/", &typed.input, "wrong label:bad steps>3 … (the help lists them all)");
+        }
+        Some(Overlay::Palette(typed)) => {
+            prompts::palette(frame, body, app, typed);
+            prompt(frame, bottom, ":", &typed.input, "a command, or a problem's number");
+        }
+        Some(Overlay::Edit(input, spec)) => {
+            prompts::editor(frame, body, input, spec);
+            hints(frame, bottom, "", [("enter", "sample from it"), ("ctrl-o", "open in $EDITOR"), ("esc", "cancel")]);
         }
         Some(Overlay::Note(input)) => {
-            prompt(frame, bottom, "Note:", input, "enter keeps it for the next verdict or flag")
+            prompt(frame, bottom, "Note:", input, "enter keeps it for the next verdict; ctrl-o opens $EDITOR")
         }
         Some(Overlay::Menu(menu)) => {
             let options = menu.options.iter().map(|(key, word, _)| (&**key, &**word));
@@ -84,11 +109,16 @@ fn prompt(frame: &mut Frame, area: Rect, lead: &str, input: &tui_input::Input, s
 }
 
 fn header(frame: &mut Frame, area: Rect, app: &App) {
-    let tab = |&(key, name, view): &(char, &str, View)| {
-        let span = Span::raw(format!(" {key} {name} "));
-        if view == app.view.tab() { span.reversed().bold() } else { span }
-    };
-    let tabs = Line::from_iter(TABS.iter().map(tab));
+    let mut tabs = Line::default();
+    for view in View::TABS {
+        let span = Span::raw(format!(" {} {view:?} ", app.keymap.key(app.view, Action::Show(view))));
+        app.targets.add(
+            Rect { x: tabs.width() as u16, width: span.width() as u16, ..area },
+            None,
+            &[Action::Show(view)],
+        );
+        tabs.push_span(if view == app.view.tab() { span.reversed().bold() } else { span });
+    }
     let set = app.browse.set.as_ref().map(|set| set.name.clone());
     let sources = [("labels", app.browse.labels()), ("scores", app.browse.scores())]
         .into_iter()
@@ -104,22 +134,34 @@ fn footer(frame: &mut Frame, area: Rect, app: &App) {
     let running = app.status.jobs.iter().find(|job| job.state == JobState::Running);
     let job =
         running.map(|job| format!("  ▶ {} {:.0}%", parts::clipped(&job.name, 16), 100.0 * job.progress.fraction()));
-    let end =
-        Line::from(vec!["?".bold(), " help  ".into(), "q".bold(), format!(" quit{} ", job.unwrap_or_default()).into()]);
-    let bindings = keys::bindings(app.view).filter(|binding| !binding.word.is_empty());
-    let words = bindings.map(|binding| (binding.keys.split(' ').next().unwrap_or_default(), binding.word));
-    hints(frame, Rect { width: area.width - end.width() as u16, ..area }, "", words);
+    let always = [(Action::Palette, " commands  "), (Action::Help, " help")]
+        .into_iter()
+        .filter(|(action, _)| area.width >= 90 || *action == Action::Help);
+    let always = always.flat_map(|(action, word)| [app.keymap.key(app.view, action).bold(), word.into()]);
+    let end = Line::from_iter(always.chain([format!("{} ", job.unwrap_or_default()).into()]));
+    let offered =
+        app.keymap.bindings(app.view).filter(|one| one.in_footer && !one.keys.is_empty() && app.offers(one.action));
+    let offered = Vec::from_iter(offered.map(|one| (&*one.keys[0], one.name.replace('-', " "), one.action)));
+    let room = Rect { width: area.width.saturating_sub(end.width() as u16), ..area };
+    let places = hints(frame, room, "", offered.iter().map(|(key, word, _)| (*key, &**word)));
+    places.into_iter().zip(&offered).for_each(|(place, (.., action))| app.targets.add(place, None, &[*action]));
     frame.render_widget(end.right_aligned(), area);
 }
 
-/// As many keys with their words as fit.
-fn hints<'a>(frame: &mut Frame, area: Rect, lead: &str, keys: impl IntoIterator<Item = (&'a str, &'a str)>) {
-    let mut line = Line::raw(format!(" {lead}"));
+/// As many keys with their words as fit. It gives the place of each, which is empty for one that is left out.
+fn hints<'a>(
+    frame: &mut Frame,
+    area: Rect,
+    lead: &str,
+    keys: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Vec<Rect> {
+    let (mut line, mut places) = (Line::raw(format!(" {lead}")), Vec::new());
     for (key, word) in keys {
         let hint = Line::from(vec![key.bold(), format!(" {word}  ").into()]);
-        if line.width() + hint.width() <= area.width.into() {
-            line.spans.extend(hint.spans);
-        }
+        let fits = line.width() + hint.width() <= area.width.into();
+        places.push(Rect { x: line.width() as u16, width: if fits { hint.width() as u16 } else { 0 }, ..area });
+        line.spans.extend(hint.spans.into_iter().filter(|_| fits));
     }
     frame.render_widget(line, area);
+    places
 }

@@ -10,12 +10,15 @@ use super::parts::{framed, pane, wrapped};
 use super::{browse, lists};
 use crate::filter;
 use crate::tui::App;
-use crate::tui::keys::{self, View};
+use crate::tui::action::View;
+use crate::tui::maths::Maths;
 use crate::tui::overlay::Overlay;
 
 pub struct Page {
     title: String,
     text: String,
+    /// Whether its LaTeX may be drawn.
+    has_maths: bool,
     /// The first line shown. Drawing brings it back within the text, since only drawing knows how that wraps.
     first: Cell<usize>,
     /// What closing the page goes back to.
@@ -24,7 +27,7 @@ pub struct Page {
 
 impl Page {
     pub fn of(title: &str, text: &str) -> Self {
-        Self { title: title.to_owned(), text: text.to_owned(), first: Cell::new(0), under: None }
+        Self { title: title.to_owned(), text: text.to_owned(), has_maths: false, first: Cell::new(0), under: None }
     }
 
     pub fn end_of(title: &str, text: &str) -> Self {
@@ -35,12 +38,20 @@ impl Page {
         Self { under: under.map(Box::new), ..self }
     }
 
+    fn with_maths(title: &str, text: &str) -> Self {
+        Self { has_maths: true, ..Self::of(title, text) }
+    }
+
+    pub fn source(&self) -> &str {
+        &self.text
+    }
+
     pub fn scroll(&mut self, by: isize) {
         self.first.set(self.first.get().saturating_add_signed(by));
     }
 
-    pub fn draw(&self, frame: &mut Frame, area: Rect) {
-        let mut lines = wrapped(&self.text, area.width - 4);
+    pub fn draw(&self, frame: &mut Frame, area: Rect, maths: Maths) {
+        let mut lines = wrapped(&if self.has_maths { maths } else { Maths::Source }.text(&self.text), area.width - 4);
         let height = usize::from(area.height - 2);
         self.first.set(self.first.get().min(lines.len().saturating_sub(height)));
         let place =
@@ -57,8 +68,13 @@ const LEGEND: &str = "\
 3/4 before a problem: correct solutions.   ▆▃▁ a solution's steps' soft labels
 0.31 after a candidate's answer: its lowest step score";
 
-pub fn help(view: View) -> Page {
-    let keys: String = keys::bindings(view).map(|binding| format!("{:<16} {}\n", binding.keys, binding.help)).collect();
+pub fn help(app: &App) -> Page {
+    let view = app.view;
+    let keys: String = app
+        .keymap
+        .bindings(view)
+        .map(|one| format!("{:<16} {:<18} {}\n", one.keys.join(" "), one.name, one.help))
+        .collect();
     let filters: String =
         filter::SYNTAX.iter().map(|(example, meaning)| format!("\n{example:<23} {meaning}")).collect();
     let filters = if view == View::Browse { format!("\n\nFilters{filters}") } else { String::new() };
@@ -70,13 +86,13 @@ pub fn zoom(app: &App) -> Option<Page> {
     match app.view {
         View::Jobs => app.job().map(|job| Page::end_of(&job.name, &lists::job_log(app, job))),
         View::Library => app.item().map(|item| Page::of(item.name, &lists::details(&item))),
-        View::Review => app.review.shown().map(|shown| Page::of("Problem", shown.problem.trim())),
+        View::Review => app.review.shown().map(|shown| Page::with_maths("Problem", shown.problem.trim())),
         View::Results | View::Cases => {
             let sheet = app.results.sheet.as_ref()?.as_ref().ok()?;
             let settings = sheet.settings.iter().map(|(name, value)| format!("{name}: {value}"));
             Some(Page::of("Settings", &Vec::from_iter(settings).join("\n\n")))
         }
-        View::Browse | View::Rollouts => {
+        View::Browse | View::Rollouts | View::Trial | View::Compare => {
             let (record, (title, reason)) = (app.browse.record()?, browse::why(&app.browse));
             let mut parts =
                 vec![record.problem.trim().to_owned(), format!("Gold: {}", record.gold.as_deref().unwrap_or("none"))];
@@ -89,7 +105,7 @@ pub fn zoom(app: &App) -> Option<Page> {
             parts.push(format!("{title}: {reason}"));
             parts.extend(record.reference.iter().map(|reference| format!("Reference: {reference}")));
             parts.extend(record.metadata.iter().map(|(key, value)| format!("{key}: {value}")));
-            Some(Page::of(&record.id().to_string(), &parts.join("\n\n")))
+            Some(Page::with_maths(&record.id().to_string(), &parts.join("\n\n")))
         }
     }
 }

@@ -53,7 +53,7 @@ pub fn wrapped(text: &str, width: u16) -> Vec<Line<'static>> {
 pub fn marked(text: &str, mark: Range<usize>, width: u16) -> Vec<Line<'static>> {
     let pieces = [text.get(..mark.start), text.get(mark.clone()), text.get(mark.end..)];
     let [before, middle, after] =
-        if pieces.contains(&None) { [text, "", ""] } else { pieces.map(Option::unwrap_or_default) }.map(printable);
+        if pieces.contains(&None) { [text, "", ""] } else { pieces.map(Option::unwrap_or_default) }.map(steady);
     let (mark, whole) = (before.len()..before.len() + middle.len(), before + &middle + &after);
     // Without hyphenation every line is a slice of the text, so it can be found in it again.
     let options = textwrap::Options::new(width.max(2).into()).word_splitter(textwrap::WordSplitter::NoHyphenation);
@@ -68,9 +68,14 @@ pub fn marked(text: &str, mark: Range<usize>, width: u16) -> Vec<Line<'static>> 
     textwrap::wrap(&whole, options).into_iter().map(line).collect()
 }
 
+/// Printable, and without the selector that makes a symbol an emoji, whose width terminals do not agree on.
+fn steady(text: &str) -> String {
+    printable(text).replace('\u{fe0f}', "")
+}
+
 /// On one line of at most `width` cells.
 pub fn clipped(text: &str, width: usize) -> String {
-    let text = printable(text).replace('\n', " ");
+    let text = steady(text).replace('\n', " ");
     if text.width() <= width {
         return text;
     }
@@ -154,5 +159,6 @@ mod tests {
     #[test]
     fn wide_characters_are_clipped_by_their_width() {
         assert_eq!(cell("数学の問題", 6), "数学… ");
+        assert_eq!([cell("❤️❤️❤️❤️", 3), cell("👩‍🔬 lab", 7)], ["❤❤…", "👩‍🔬 lab "]);
     }
 }

@@ -12,12 +12,15 @@ use super::chart;
 use super::lists::columns;
 use super::parts::{UNKNOWN, cell, clipped, framed, pane, text_pane, wrapped};
 use crate::report::{Sheet, Table};
+use crate::tui::App;
+use crate::tui::action::Action;
+use crate::tui::mouse::Targets;
 use crate::tui::results::Results;
 
 /// From this width on, a chart stands beside the tables and not above them.
 const WIDE: u16 = 130;
 
-pub fn draw(frame: &mut Frame, area: Rect, results: &Results) {
+pub fn draw(frame: &mut Frame, area: Rect, results: &Results, targets: &Targets) {
     let title = results.studies.get(results.at).map_or("Results".to_owned(), |study| {
         format!(
             "{} · {} of {}{}",
@@ -35,7 +38,8 @@ pub fn draw(frame: &mut Frame, area: Rect, results: &Results) {
     };
     let inner = framed(frame, area, pane(&title, true).padding(Padding::horizontal(1)));
     let [mut body, status] = Layout::vertical([Fill(1), Length(1)]).areas(inner);
-    let (lines, selected, table) = lines(sheet, results, inner.width);
+    let mut cells = Vec::new();
+    let (lines, selected, table) = lines(sheet, results, inner.width, &mut cells);
     if let Some(chart) = table.and_then(|table| table.chart.as_ref()) {
         let plot;
         [body, plot] = match inner.width >= WIDE {
@@ -48,8 +52,26 @@ pub fn draw(frame: &mut Frame, area: Rect, results: &Results) {
     let (top, row, bottom) = selected;
     let first = bottom.saturating_sub(body.height.into()).min(top).max((row + 1).saturating_sub(body.height.into()));
     frame.render_widget(Paragraph::new(Vec::from_iter(lines.into_iter().skip(first))), body);
+    for Place { line, across, row, column } in cells.into_iter().filter(|cell| cell.line >= first) {
+        let area = Rect::new(body.x + across.start as u16, body.y + (line - first) as u16, across.len() as u16, 1);
+        let go = [
+            Action::Move(row as isize - results.row as isize),
+            Action::Across(isize::MIN),
+            Action::Across(column as isize - 1),
+        ];
+        let is_selected = (row, column) == (results.row, results.column());
+        targets.add(area.intersection(body), None, if is_selected { &[Action::Open] } else { &go });
+    }
     let detail = results.cell().map(|cell| clipped(&cell.detail, status.width.into())).unwrap_or_default();
     frame.render_widget(detail.bold(), status);
+}
+
+/// Where a cell is among the sheet's lines, and among its rows and columns.
+struct Place {
+    line: usize,
+    across: std::ops::Range<usize>,
+    row: usize,
+    column: usize,
 }
 
 /// The sheet's lines, the selected table's first, selected and end lines, and that table.
@@ -57,6 +79,7 @@ fn lines<'a>(
     sheet: &'a Sheet,
     results: &Results,
     width: u16,
+    cells: &mut Vec<Place>,
 ) -> (Vec<Line<'static>>, (usize, usize, usize), Option<&'a Table>) {
     let mut lines =
         Vec::from_iter(sheet.notes.iter().flat_map(|note| wrapped(note, width)).map(|line| line.fg(UNKNOWN)));
@@ -76,6 +99,16 @@ fn lines<'a>(
             .and_then(|_| (1..results.column()).find(|&first| reach(first) <= width.into()))
             .unwrap_or(own.map_or(1, |_| results.column()));
         for (index, row) in texts.iter().enumerate() {
+            let mut start = widths[0] + 2;
+            for column in (first..row.len()).filter(|_| index > 0) {
+                cells.push(Place {
+                    line: lines.len(),
+                    across: start..start + widths[column],
+                    row: rows + index - 1,
+                    column,
+                });
+                start += widths[column] + 2;
+            }
             let spans = [0].into_iter().chain(first..row.len()).flat_map(|column| {
                 let span = Span::raw(cell(&row[column], widths[column]));
                 let is_selected = own == Some(index) && column == results.column();
@@ -101,13 +134,19 @@ fn lines<'a>(
     (lines, selected, chosen)
 }
 
-pub fn cases(frame: &mut Frame, area: Rect, results: &Results) {
+pub fn cases(frame: &mut Frame, area: Rect, app: &App) {
+    let results = &app.results;
     let name = results.cell().and_then(|cell| cell.cases.as_deref()).unwrap_or_default();
     let inner = framed(frame, area, pane(&format!("{} cases of {name}", results.cases.len()), true));
     let cells = |index: usize| {
         let case = &results.cases[index];
         let step = case.place.map(|(_, step)| format!(", step {step}")).unwrap_or_default();
-        vec![format!("problem {}{step}", case.member + 1).dim(), case.note.clone().into(), case.problem.clone().into()]
+        vec![
+            format!("problem {}{step}", case.member + 1).dim(),
+            case.note.clone().into(),
+            app.maths.text(&case.problem).into(),
+        ]
     };
-    columns(frame, inner, results.cases.len(), results.case_row, cells);
+    let shown = columns(frame, inner, results.cases.len(), results.case_row, cells);
+    app.targets.rows(inner, None, shown.map(Some), results.case_row);
 }

@@ -1,0 +1,226 @@
+//! What is left of a recipe to do, and about how long that takes. Nothing is stored for this: the outputs tell.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+
+use super::file::Recipe;
+use super::stage::{Making, Stage, Task};
+use crate::cli::Run;
+use crate::domain::{Catalogue, HUMAN, Kind, ProblemId};
+use crate::formats::Reader;
+use crate::jobs::JobSpec;
+use crate::jobs::estimate::{self, Size};
+use crate::report::columns;
+use crate::server::{Job, JobState};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    New,
+    /// As this job.
+    Begun(u64),
+    Finished,
+}
+
+/// Fails before anything runs if a stage lacks an input, or would not match what has been made.
+pub fn states(stages: &[Stage], catalogue: &Catalogue, jobs: &[(Job, JobSpec)]) -> Result<Vec<State>> {
+    // What earlier stages make, what of that is still to be begun, and whether a file may bring labels of any name.
+    let (mut made, mut coming, mut imports, mut states) = (HashSet::new(), HashSet::new(), false, Vec::new());
+    for (stage, number) in stages.iter().zip(1..) {
+        let mut check = || {
+            let (state, extends) =
+                (state(stage, catalogue, jobs)?, matches!(&stage.task, Task::Job(spec) if spec.extends()));
+            for (kind, name) in stage.inputs() {
+                let (thing, word) = ((kind, name.to_owned()), kind.word());
+                let elsewhere = kind == Kind::Model || kind != Kind::Set && (imports || name == HUMAN);
+                let exists = made.contains(&thing) || catalogue.item(kind, name).is_some() || elsewhere;
+                ensure!(
+                    exists || state == State::Finished,
+                    "there is no {word} {name}, and no earlier stage makes that"
+                );
+                ensure!(
+                    state == State::New || !coming.contains(&thing),
+                    "it was made from an earlier {word} {name} than the recipe will make: `stepherd rm` what it made"
+                );
+            }
+            for thing in stage.outputs().into_iter().filter(|_| !extends) {
+                coming.extend((state == State::New).then(|| thing.clone()));
+                ensure!(made.insert(thing.clone()), "an earlier stage makes {} too", Kind::list(&[thing]));
+            }
+            imports |= state == State::New && stage.inputs().is_empty();
+            Ok(state)
+        };
+        states.push(check().with_context(|| format!("stage {number}, `{}`", stage.line))?);
+    }
+    Ok(states)
+}
+
+fn state(stage: &Stage, catalogue: &Catalogue, jobs: &[(Job, JobSpec)]) -> Result<State> {
+    let changed = |name: &str| {
+        anyhow::anyhow!("{name} was made with other settings: `stepherd rm {name}`, or give the stage a new name")
+    };
+    match &stage.task {
+        Task::Study(_) => Ok(State::New),
+        Task::Sets { making, .. } => {
+            let found = Vec::from_iter(making.names().into_iter().filter_map(|name| catalogue.item(Kind::Set, name)));
+            match found.iter().find(|set| !making.made(set.origin)) {
+                Some(set) => Err(changed(set.name)),
+                None => Ok(if found.len() == making.names().len() { State::Finished } else { State::New }),
+            }
+        }
+        Task::Job(spec) => {
+            let (kind, name) = spec.output();
+            let (exists, mut own) = (catalogue.item(kind, name).is_some(), Vec::from_iter(jobs));
+            // The last job to take the name, and those that have added to it since.
+            own.retain(|(_, other)| other.output() == spec.output());
+            own.drain(..own.iter().rposition(|(_, other)| !other.extends()).unwrap_or(0));
+            let wanted = serde_json::to_value(spec)?;
+            match own.iter().rfind(|(_, other)| serde_json::to_value(other).is_ok_and(|other| other == wanted)) {
+                Some((job, _)) if job.state.is_open() || job.state == JobState::Failed => Ok(State::Begun(job.id)),
+                Some((job, _)) if job.state == JobState::Done && exists => Ok(State::Finished),
+                _ if spec.extends() => Ok(State::New),
+                Some(_) if exists => {
+                    bail!("its job was cancelled part of the way: `stepherd rm {name}` to start it again")
+                }
+                _ if own.iter().any(|(job, _)| job.state.is_open()) => {
+                    bail!("a job with other settings is making {name}: `stepherd jobs cancel {name}`")
+                }
+                _ if exists => Err(changed(name)),
+                _ => Ok(State::New),
+            }
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Plan {
+    stages: Vec<Planned>,
+    /// Of the stages whose time can be told.
+    seconds: f64,
+    device: &'static str,
+}
+
+#[derive(Serialize)]
+struct Planned {
+    command: String,
+    state: &'static str,
+    /// `None` where its set's size or its model's is not known, as for a remote model.
+    seconds: Option<f64>,
+}
+
+impl Plan {
+    pub fn of(
+        Recipe { stages, expected }: &Recipe,
+        states: &[State],
+        catalogue: &Catalogue,
+        run: &Run,
+    ) -> Result<Self> {
+        let size = |[problems, solutions]: [f64; 2]| Size { problems, solutions };
+        let mut sizes = HashMap::<_, _>::from_iter(
+            catalogue.sets.iter().map(|set| (set.name.clone(), size([set.problems, set.solutions].map(|n| n as f64)))),
+        );
+        let mut bases =
+            HashMap::<_, _>::from_iter(catalogue.models.iter().map(|one| (one.name.clone(), one.base.clone())));
+        let mut weights =
+            HashMap::<_, _>::from_iter(expected.weights.iter().map(|(name, &count)| (name.clone(), Some(count))));
+        let ((device, speed), mut planned) = (estimate::speed()?, Vec::new());
+        for (stage, &state) in stages.iter().zip(states) {
+            let (mut seconds, mut made) = (Some(0.0), Vec::new());
+            match &stage.task {
+                Task::Job(spec) => {
+                    let work = sizes.get(spec.set()).map(|&set| spec.work(set, expected.steps));
+                    let model = work.as_ref().and_then(|work| work.model).map(|model| {
+                        let line = std::iter::successors(Some(model), |name| bases.get(*name).map(String::as_str));
+                        line.take(bases.len() + 1).last().unwrap_or(model).to_owned()
+                    });
+                    let mut count = |model: &String| {
+                        *weights.entry(model.clone()).or_insert_with(|| estimate::weights(model, run).ok())
+                    };
+                    let count = model.as_ref().map_or(Some(0.0), &mut count);
+                    seconds =
+                        work.as_ref().zip(count).map(|(work, count)| work.passes * expected.tokens * count / speed);
+                    bases.extend(
+                        model.filter(|_| spec.output().0 == Kind::Model).map(|base| (spec.output().1.to_owned(), base)),
+                    );
+                    made.extend(work.map(|work| work.made));
+                }
+                Task::Sets { making, .. } if state != State::Finished => match &**making {
+                    Making::Import { name, file, options } if Path::new(file).is_file() => {
+                        made.push(count(file, name, options)?)
+                    }
+                    Making::Import { name, .. } => made.extend(expected.sets.get(name).copied().map(size)),
+                    Making::Combine(combine) => {
+                        let parts = combine.sets.iter().map(|set| Some(sizes.get(set)?.under(&combine.selection)));
+                        made.extend(parts.collect::<Option<Vec<_>>>().map(|parts| {
+                            size(
+                                parts
+                                    .iter()
+                                    .fold([0.0; 2], |sum, part| [sum[0] + part.problems, sum[1] + part.solutions]),
+                            )
+                        }));
+                    }
+                    Making::Split(split) => {
+                        let total: f64 = split.parts.iter().map(|(_, share)| share).sum();
+                        made.extend(
+                            split
+                                .parts
+                                .iter()
+                                .filter_map(|(_, share)| Some(sizes.get(&split.set)?.times(share / total))),
+                        );
+                    }
+                },
+                Task::Sets { .. } | Task::Study(_) => {}
+            }
+            let new = stage.outputs().into_iter().filter(|(kind, _)| *kind == Kind::Set && state != State::Finished);
+            sizes.extend(new.map(|(_, name)| name).zip(made));
+            let (state, seconds) = match state {
+                State::New => ("to do", seconds),
+                State::Begun(_) => ("begun", seconds),
+                State::Finished => ("finished", Some(0.0)),
+            };
+            planned.push(Planned { command: stage.line.clone(), state, seconds });
+        }
+        Ok(Self { seconds: planned.iter().filter_map(|stage| stage.seconds).sum(), stages: planned, device })
+    }
+}
+
+fn count(file: &str, name: &str, options: &serde_json::Value) -> Result<Size> {
+    let (mut problems, mut solutions) = (HashSet::new(), 0.0);
+    for record in Reader::open(file.as_ref(), name, &serde_json::from_value(options.clone())?)? {
+        let record = record.with_context(|| file.to_owned())?;
+        problems.insert(ProblemId::of(&record.problem));
+        solutions += f64::from(record.candidate.is_some());
+    }
+    Ok(Size { problems: problems.len() as f64, solutions })
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = |seconds: f64| match seconds / 60.0 {
+            ..=0.0 => String::new(),
+            minutes @ ..180.0 => format!("{minutes:.1} min"),
+            minutes => format!("{:.0} h", minutes / 60.0),
+        };
+        let row = |(stage, number): (&Planned, usize)| {
+            vec![
+                number.to_string(),
+                stage.state.to_owned(),
+                stage.seconds.map_or("?".to_owned(), time),
+                stage.command.clone(),
+            ]
+        };
+        writeln!(f, "{}", columns(&Vec::from_iter(self.stages.iter().zip(1..).map(row))).trim_end())?;
+        if self.seconds > 0.0 {
+            writeln!(f, "That is roughly {} on this {}, without downloads.", time(self.seconds), self.device)?;
+        }
+        match self.stages.iter().filter(|stage| stage.seconds.is_none()).count() {
+            0 => Ok(()),
+            unknown => {
+                writeln!(f, "{unknown} stages are not counted, since the size of their set or model is not known.")
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A rough time for a job before it starts, from the tokens that it will put through a model.
+
+use anyhow::Result;
+
+use super::bench::with_opener;
+use super::{JobSpec, Method, Monitor, PrecisionChoice, Selection, Train};
+use crate::domain::{Precision, Strategy};
+use crate::model::hub::Wanted;
+use crate::model::{Backend, Config, DeviceChoice, cpu};
+use crate::training::ppo::Estimator;
+
+/// The share of a forward pass that goes to the linear layers.
+const LINEAR_SHARE: f64 = 0.7;
+
+/// A set, as far as it can be told before it is made.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Size {
+    pub problems: f64,
+    pub solutions: f64,
+}
+
+impl Size {
+    pub fn times(self, share: f64) -> Self {
+        Self { problems: share * self.problems, solutions: share * self.solutions }
+    }
+
+    /// A filter is taken to pass everything.
+    pub fn under(self, selection: &Selection) -> Self {
+        self.times(selection.limit.or(selection.sample).map_or(1.0, |most| (f64::from(most) / self.problems).min(1.0)))
+    }
+}
+
+/// What a job comes to.
+pub struct Work<'a> {
+    /// The model that does most of it. `None` if it needs none worth counting.
+    pub model: Option<&'a str>,
+    /// In forward passes over one solution.
+    pub passes: f64,
+    /// The set that it makes, if it makes one.
+    pub made: Size,
+}
+
+impl JobSpec {
+    /// `steps` is how many a solution usually has. The factors were fitted to runs of the default model on a CPU.
+    pub fn work(&self, set: Size, steps: f64) -> Work<'_> {
+        let sampled = |set: Size, n: u32| Size { problems: set.problems, solutions: set.problems * f64::from(n) };
+        let (model, passes, made) = match self {
+            Self::Generate(spec) => {
+                let made = sampled(set.under(&spec.selection), spec.n);
+                (Some(&*spec.model), made.solutions * if spec.guide.is_some() { 3.0 } else { 1.2 }, made)
+            }
+            Self::Eval(spec) => {
+                let made = sampled(set.under(&spec.selection), 1);
+                (Some(&*spec.model), 1.8 * made.solutions, made)
+            }
+            Self::Annotate(spec) if spec.method == Method::Rollouts => {
+                let share = if spec.strategy == Strategy::Full { 1.0 } else { 0.6 };
+                let each = 1.0 + 0.6 * steps * share * f64::from(spec.n);
+                (Some(&*spec.completer), each * set.under(&spec.selection).solutions, Size::default())
+            }
+            Self::Annotate(spec) => (spec.method_model(), 3.0 * set.under(&spec.selection).solutions, Size::default()),
+            Self::Score(spec) => {
+                let each = if spec.options.precision == PrecisionChoice::Int8 { 0.65 } else { 1.3 };
+                (Some(&*spec.model), each * set.under(&spec.selection).solutions, Size::default())
+            }
+            Self::Train(train) => {
+                let (common, set) = (train.common(), set.under(&train.common().selection));
+                let epochs = f64::from(common.tuning.epochs) * if common.tuning.full { 3.0 } else { 1.0 };
+                let (passes, made) = match &**train {
+                    Train::Prm(_) | Train::Orm(_) => (1.5 * epochs * set.solutions, Size::default()),
+                    Train::Sft(_) => (3.5 * epochs * set.solutions.max(set.problems), Size::default()),
+                    Train::Rft(rft) => ((1.2 + epochs) * sampled(set, rft.n).solutions, sampled(set, rft.n)),
+                    Train::Ppo(ppo) => {
+                        let each = if ppo.advantage == Estimator::Relative { 5.0 } else { 7.5 };
+                        (each * epochs * sampled(set, ppo.n).solutions, sampled(set, ppo.n))
+                    }
+                };
+                (Some(&*common.model), passes, made)
+            }
+        };
+        Work { model, passes, made }
+    }
+}
+
+/// A model's weights, from its `config.json`. No weights are downloaded for it.
+pub fn weights(model: &str, monitor: &dyn Monitor) -> Result<f64> {
+    let folder = with_opener(monitor, |opener| opener.folder(model, Wanted::Tokenizer))?;
+    Ok(Config::parse(&std::fs::read_to_string(folder.join("config.json"))?)?.linear_weights() as f64)
+}
+
+/// This machine's device, and how many weights a second a forward pass applies to a token there.
+pub fn speed() -> Result<(&'static str, f64)> {
+    let device = DeviceChoice::Auto.open()?;
+    let precision = if device.is_cpu() && cpu::int8_is_fast() { Precision::Int8 } else { Precision::Bf16 };
+    let (name, backend) = (DeviceChoice::name_of(&device), Backend::new(device, precision)?);
+    Ok((name, LINEAR_SHARE * rayon::scope(|_| backend.speed())?))
+}

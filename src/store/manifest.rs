@@ -1,0 +1,128 @@
+//! `workspace.json`, which names the database. Replacing it swaps in another one atomically.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Store;
+use super::kv::{Key, Kv};
+use super::schema::SEAL;
+
+/// The version of what is on disk. Every earlier one is read as it is.
+pub const FORMAT: u32 = 2;
+const FILE: &str = "workspace.json";
+const DATABASE: &str = "db-";
+
+/// It is outside the database, so a newer workspace can be refused without opening that.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    format: u32,
+    database: String,
+    /// sled drops a damaged end of its file without a word, and this is how that shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    seal: Option<Key>,
+}
+
+pub(super) fn open(workspace: &Path) -> Result<Kv> {
+    if !workspace.join(FILE).exists() {
+        // The lowest number, since a higher one is a copy that was never swapped in.
+        let number = databases(workspace)?.into_iter().min().unwrap_or(1);
+        Manifest { format: FORMAT, database: format!("{DATABASE}{number}"), seal: None }.write(workspace)?;
+    }
+    let manifest = Manifest::read(workspace)?;
+    let advice = "`stepherd restore FILE -w NEWDIR` brings a backup back";
+    let kv = Kv::open(&workspace.join(&manifest.database), false)
+        .with_context(|| format!("cannot open the database ({advice})"))?;
+    ensure!(
+        kv.get(&SEAL, ())? >= manifest.seal,
+        "the database is damaged: it lacks what was last written to it. {advice}. To open what is left, take `seal` out \
+         of {FILE} and run `stepherd check`"
+    );
+    clear_databases_but(workspace, &manifest.database)?;
+    if manifest.format < FORMAT {
+        Manifest { format: FORMAT, ..manifest }.write(workspace)?;
+    }
+    Ok(kv)
+}
+
+/// Refuses a workspace or a backup that a later version wrote.
+pub(super) fn check_format(json: &[u8], what: &str) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let Versioned { format } = serde_json::from_slice(json)?;
+    ensure!(
+        format <= FORMAT,
+        "this {what} has format {format}, and this version reads up to {FORMAT}: upgrade stepherd"
+    );
+    Ok(())
+}
+
+impl Manifest {
+    fn read(workspace: &Path) -> Result<Self> {
+        let path = workspace.join(FILE);
+        let read = || {
+            let json = fs::read(&path)?;
+            check_format(&json, "workspace")?;
+            anyhow::Ok(serde_json::from_slice(&json)?)
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn write(&self, workspace: &Path) -> Result<()> {
+        crate::disk::replace(&workspace.join(FILE), |file| Ok(file.write_all(&serde_json::to_vec(self)?)?))
+    }
+}
+
+impl Store {
+    /// For the server's end. It notes how far the database has got, so that the next start can tell if some is missing.
+    pub fn close(&self) -> Result<()> {
+        // A bulk write or a swap that is still going on will be swept away, and the last seal holds.
+        let Some(_alone) = self.bulk.try_lock().filter(|_| self.revision() > 0) else { return self.flush() };
+        let seal = self.new_key()?;
+        self.kv.put(&SEAL, (), &seal)?;
+        self.kv.sync()?;
+        Manifest { seal: Some(seal), ..Manifest::read(&self.folder)? }.write(&self.folder)
+    }
+
+    /// Puts a new database in this one's place, once `fill` has written it whole. Writes must be frozen.
+    pub(super) fn swap<T>(&self, fill: impl FnOnce(&Kv) -> Result<T>) -> Result<T> {
+        let number = databases(&self.folder)?.into_iter().max().unwrap_or(0) + 1;
+        let manifest = Manifest { format: FORMAT, database: format!("{DATABASE}{number}"), seal: None };
+        let filled = || {
+            let new = Kv::open(&self.folder.join(&manifest.database), false)?;
+            let result = fill(&new)?;
+            new.sync()?;
+            fs::File::open(self.folder.join(&manifest.database))?.sync_all()?;
+            manifest.write(&self.folder)?;
+            self.kv.adopt(new);
+            Ok(result)
+        };
+        let result = filled();
+        // The old one, or after a failure the new one.
+        let cleared = Manifest::read(&self.folder).and_then(|now| clear_databases_but(&self.folder, &now.database));
+        result.and_then(|result| cleared.map(|()| result))
+    }
+}
+
+/// The numbers of the databases' folders.
+fn databases(workspace: &Path) -> Result<Vec<u32>> {
+    let entries = fs::read_dir(workspace)?.collect::<Result<Vec<_>, _>>()?;
+    let number = |entry: &fs::DirEntry| entry.file_name().to_str()?.strip_prefix(DATABASE)?.parse().ok();
+    // The workspace may be a folder that the user keeps other things in.
+    let is_sleds = |entry: &&fs::DirEntry| ["conf", "db", "blobs"].iter().any(|part| entry.path().join(part).exists());
+    Ok(entries.iter().filter(is_sleds).filter_map(number).collect())
+}
+
+/// Only the databases next to the current one can be left over from a swap.
+fn clear_databases_but(workspace: &Path, current: &str) -> Result<()> {
+    let Some(current) = current.strip_prefix(DATABASE).and_then(|number| number.parse::<u32>().ok()) else {
+        return Ok(());
+    };
+    let left_over = databases(workspace)?.into_iter().filter(|number| number.abs_diff(current) == 1);
+    left_over.into_iter().try_for_each(|number| Ok(fs::remove_dir_all(workspace.join(format!("{DATABASE}{number}")))?))
+}
