@@ -75,7 +75,8 @@ pub fn workspace(folder: &Path, problems: usize) -> Result<usize> {
     let origin = Origin::Rollouts { set, n: N, strategy: Strategy::Full, sampler, checker };
     let info = SourceInfo { solutions: problems, ..SourceInfo::new("mc".to_owned(), origin) };
     writer.publish(&[Source { key: source, info, job: None }])?;
-    store.close().map(|()| rollouts)
+    // As a server ends.
+    store.close().and_then(|()| store.settle()).map(|()| rollouts)
 }
 
 fn working(steps: usize, random: &mut fastrand::Rng) -> Vec<String> {

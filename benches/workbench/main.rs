@@ -81,10 +81,11 @@ fn keys(terminal: &mut Terminal, problems: usize, random: &mut fastrand::Rng, du
         terminal.press(&format!(":{number}"), &format!("problem {number} "))?;
         times[0].push(terminal.press("\r", &format!("Problem {number} ·"))?);
         times[1].push(terminal.press("j", &format!("Problem {} ·", number + 1))?);
-        times[2].push(terminal.press("\r", "Rollouts 8")?);
+        times[2].push(terminal.press("\r", "From step")?);
         terminal.press("1", "Candidates")?;
     }
-    for (name, mut times) in ["a random problem", "the next problem", "a step's rollouts"].into_iter().zip(times) {
+    for (name, mut times) in ["a random problem", "the next problem", "the evidence for a step"].into_iter().zip(times)
+    {
         times.sort();
         let [median, worst] = [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e3);
         println!("  {name}{during}: median {median:.1} ms, 99th percentile {worst:.1} ms");
@@ -98,13 +99,16 @@ fn what_if(folder: &Path) -> Result<()> {
     let mut terminal = Terminal::open(&workspace)?;
     terminal.press("", "Why step")?;
     terminal.press("2", "Step 1 of")?;
+    show("the first verdict, which stores the starter too", terminal.press("g", " 1 steps of")?);
     let mut verdicts = Vec::new();
-    for count in 1..=100 {
+    for count in 2..=101 {
         verdicts.push(terminal.press("g", &format!(" {count} steps of"))?);
     }
     show("a verdict stored and the next step drawn, slowest of 100", verdicts.into_iter().max().unwrap_or_default());
     terminal.press("1", "Why step")?;
-    for (job, command) in [("annotation", "annotate starter -n 256"), ("training", "train prm starter --epochs 100")] {
+    for (job, command) in
+        [("annotation", "annotate starter -n 256"), ("training", "train prm starter --labels mc8 --epochs 100")]
+    {
         workspace.run(&format!("{command} --name {job} --detach"))?;
         workspace.until_sampling(job)?;
         let mut times = Vec::new();

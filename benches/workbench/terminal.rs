@@ -80,7 +80,7 @@ impl Terminal {
         let started = Instant::now();
         self.keys.write_all(keys.as_bytes())?;
         loop {
-            let waited = self.output.recv_timeout(Duration::from_secs(60).saturating_sub(started.elapsed()));
+            let waited = self.output.recv_timeout(Duration::from_secs(30).saturating_sub(started.elapsed()));
             let (at, frame) =
                 waited.with_context(|| format!("no {text:?} in:\n{}", self.emulator.screen().contents()))?;
             if frame.ends_with(IDENTIFY) {

@@ -22,6 +22,8 @@ use crate::store::Store;
 #[derive(Default)]
 pub struct Models {
     loaded: Mutex<Option<(Digest, Arc<Decoder>)>>,
+    /// The last one, since reading it would be a good part of a what-if's wait.
+    tokenizer: Mutex<Option<(Vec<Stamp>, Arc<Tokenizer>)>>,
     fingerprints: Mutex<HashMap<Vec<Stamp>, Digest>>,
 }
 
@@ -82,7 +84,7 @@ impl Opener<'_> {
         let (base_fingerprint, base, tokenizer, patch) = match card.as_ref().and_then(|card| card.lora.as_ref()) {
             None => {
                 let base = Checkpoint::open(&folder)?;
-                (self.models.fingerprint(&base)?, base, Arc::new(Tokenizer::open(&folder)?), None)
+                (self.models.fingerprint(&base)?, base, self.models.tokenizer(&folder)?, None)
             }
             Some(lora) => {
                 ensure!(lora.base != name, "{name} names itself as its base");
@@ -178,12 +180,24 @@ impl Models {
         self.loaded.lock().take();
     }
 
+    fn tokenizer(&self, folder: &Path) -> Result<Arc<Tokenizer>> {
+        let files = folder.read_dir()?.filter_map(|entry| Some(entry.ok()?.path()).filter(|path| path.is_file()));
+        let (stamps, mut last) = (stamps(files)?, self.tokenizer.lock());
+        let known = last.take().filter(|(held, _)| *held == stamps).map(|(_, tokenizer)| tokenizer);
+        let tokenizer = known.map_or_else(|| Tokenizer::open(folder).map(Arc::new), Ok)?;
+        Ok(last.insert((stamps, tokenizer)).1.clone())
+    }
+
     fn fingerprint(&self, checkpoint: &Checkpoint) -> Result<Digest> {
-        let stamp = |path: PathBuf| path.metadata().and_then(|file| Ok((path, file.len(), file.modified()?)));
-        let stamps = checkpoint.files().into_iter().map(stamp).collect::<Result<Vec<_>, _>>()?;
+        let stamps = stamps(checkpoint.files())?;
         let known = self.fingerprints.lock().get(&stamps).copied();
         let fingerprint = known.map_or_else(|| checkpoint.fingerprint(), Ok)?;
         self.fingerprints.lock().insert(stamps, fingerprint);
         Ok(fingerprint)
     }
+}
+
+fn stamps(files: impl IntoIterator<Item = PathBuf>) -> std::io::Result<Vec<Stamp>> {
+    let stamp = |path: PathBuf| path.metadata().and_then(|file| Ok((path, file.len(), file.modified()?)));
+    files.into_iter().map(stamp).collect()
 }

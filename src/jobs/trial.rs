@@ -47,6 +47,7 @@ pub struct Try {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Trial {
     pub completer: String,
+    pub gold: Option<String>,
     pub n: u32,
     pub model: Option<String>,
     /// The original, and then any edit.
@@ -85,23 +86,23 @@ impl Try {
         Some(Edit { text: self.text.as_ref()?.trim().to_owned(), inserts: self.insert })
     }
 
-    /// `ahead` is called once the completer is ready, and what it gives is held until the end.
-    pub fn run<G>(
+    /// `show` is given the trial as it stands, now and then.
+    pub fn run(
         &self,
         subject: &Subject,
-        (store, opener): (&Store, &Opener),
-        ahead: impl FnOnce() -> G,
+        store: &Store,
+        opener: &Opener,
         show: impl Fn(&Trial) -> Result<()>,
     ) -> Result<Trial> {
         let Problem { text: problem, gold, .. } = &subject.problem;
         ensure!(gold.is_some(), "this problem has no gold answer for rollouts to reach: `stepherd gold` gives it one");
         let mut completer = self.completer(subject, opener)?;
-        let (_ahead, sampler) = (ahead(), completer.sampler().clone());
+        let sampler = completer.sampler().clone();
         let versions = [(subject.steps.clone(), self.step)].into_iter();
         let versions = Vec::from_iter(versions.chain(self.edit().map(|edit| subject.steps.edited(self.step, &edit))));
         let n = self.n.or(subject.sampler.as_ref().map(|(_, n)| *n)).unwrap_or(8);
         let model = self.model.clone().or(subject.model.clone());
-        let mut trial = Trial { completer: sampler.model.clone(), n, model, ..Trial::default() };
+        let mut trial = Trial { completer: sampler.model.clone(), gold: gold.clone(), n, model, ..Trial::default() };
         let grader = Grader::new(store, problem, gold.clone());
         let prefixes = Vec::from_iter(versions.iter().map(|(steps, step)| steps.prefix(*step)));
         let id = |side: usize| sampler.prefix_id(grader.problem, &prefixes[side]);

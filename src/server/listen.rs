@@ -43,6 +43,10 @@ pub fn serve(place: &Place) -> Result<()> {
     workspace.queue.shut_down();
     std::fs::remove_dir_all(&workspace.preview_folder).ok();
     served.and(workspace.store.close())?;
+    runtime.shutdown_background();
+    let store = workspace.store.clone();
+    drop(workspace);
+    Arc::into_inner(store).map_or(Ok(()), Store::settle)?;
     // The database and the lock must go together, and a request that is still being answered holds the first.
     std::process::exit(0)
 }

@@ -197,7 +197,7 @@ impl Kv {
     /// Takes another's database for its own. A scan that has begun ends in the old one.
     pub fn adopt(&self, other: Self) {
         let old = std::mem::replace(&mut *self.database.write(), other.database.into_inner());
-        self.revision.fetch_add(1, Relaxed);
+        self.revision.fetch_add(other.revision.into_inner() + 1, Relaxed);
         drop(old);
     }
 

@@ -15,6 +15,8 @@ use super::schema::SEAL;
 pub const FORMAT: u32 = 2;
 const FILE: &str = "workspace.json";
 const DATABASE: &str = "db-";
+/// Writes that add no wait to the next start.
+const QUICKLY_READ: u64 = 200_000;
 
 /// It is outside the database, so a newer workspace can be refused without opening that.
 #[derive(Serialize, Deserialize)]
@@ -87,6 +89,14 @@ impl Store {
         self.kv.put(&SEAL, (), &seal)?;
         self.kv.sync()?;
         Manifest { seal: Some(seal), ..Manifest::read(&self.folder)? }.write(&self.folder)
+    }
+
+    /// sled reads again, when it opens, all that was written since it last opened. After many writes that is done now,
+    /// while nobody is waiting.
+    pub fn settle(self) -> Result<()> {
+        let (folder, writes) = (self.folder.clone(), self.revision());
+        drop(self);
+        if writes > QUICKLY_READ { open(&folder).map(drop) } else { Ok(()) }
     }
 
     /// Puts a new database in this one's place, once `fill` has written it whole. Writes must be frozen.

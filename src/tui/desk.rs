@@ -63,7 +63,11 @@ impl App {
         let exists = |kind, name: &String| self.catalogue.item(kind, name).is_some();
         self.browse.chosen_labels = desk.labels.filter(|name| exists(Kind::Labels, name));
         self.browse.order = desk.order.filter(|name| exists(Kind::Scores, name));
-        (self.browse.hidden, self.review.session) = (desk.hidden, desk.session);
+        self.browse.hidden = desk.hidden;
+        // Only where its screen comes back too, which shows whose name the verdicts will go under.
+        if desk.view == View::Review {
+            self.review.session = desk.session;
+        }
         // Before anything that can fail, since a reviewer must not be dropped among the labels.
         self.act(Action::Show(desk.view))?;
         self.browse.search(&mut self.link, desk.filter, desk.sort)?;

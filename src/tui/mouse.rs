@@ -54,7 +54,7 @@ impl App {
             MouseEventKind::Down(MouseButton::Left) => 0,
             _ => return Ok(()),
         };
-        self.message = None;
+        (self.message, self.browse.jump) = (None, None);
         match (&mut self.overlay, under) {
             (Some(Overlay::Page(page)), _) => page.scroll(3 * wheel),
             (Some(_), _) => {}

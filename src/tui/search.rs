@@ -102,8 +102,9 @@ impl Browse {
         };
         let filter = Some(self.filter().map_or(condition.clone(), |shown| format!("({shown}) {condition}")).parse()?);
         // The next one is most often near, so the slices start small.
-        let members =
-            Vec::from_iter((next..).map_while(|index| self.member(index)).take(OFFERED.min(4 * (next - self.problem))));
+        let members = Vec::from_iter(
+            (next..).map_while(|index| self.member(index)).take(OFFERED.min(4 * next.abs_diff(self.problem).max(1))),
+        );
         if members.is_empty() && !self.is_searching() {
             bail!(
                 "there is no later {}: g goes to the top",

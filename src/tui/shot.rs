@@ -91,6 +91,8 @@ fn picture(screen: &Buffer, theme: Theme) -> Result<String> {
         for run in cells.chunk_by(joins) {
             let ((column, cell), text) = (run[0], String::from_iter(run.iter().map(|(_, cell)| cell.symbol())));
             let has = |modifier| cell.modifier.contains(modifier);
+            // Browsers close ordinary spaces up.
+            let text = text.replace(' ', "\u{a0}");
             runs.push(json!({
                 "row": row, "column": column, "cells": text.width(), "text": text, "colour": rgb(cell.fg).unwrap_or(ink.into()),
                 "bold": has(Modifier::BOLD), "dim": has(Modifier::DIM), "reversed": has(Modifier::REVERSED),

@@ -33,7 +33,7 @@ fn a_recipe_resumes_skips_what_is_finished_and_refuses_what_has_changed() {
     assert_eq!((states(&plan), bench.names("sets")), (vec!["to do"; 6], vec!["s".to_owned()]));
 
     let mut first = bench.command("run r.toml").stderr(std::process::Stdio::null()).spawn().unwrap();
-    crate::support::until("the job", || bench.ok("jobs").contains("annotate"));
+    crate::support::until("the job", || bench.ok("jobs").contains("annotate train"));
     wait_for_progress(&bench, "l", 0);
     bench.kill_server();
     assert!(!first.wait().unwrap().success());

@@ -50,6 +50,8 @@ fn a_what_if_goes_ahead_of_a_job_and_its_rollouts_can_be_kept() {
     bench.ok("annotate s --completer tiny -n 64 --name long --detach");
     wait_for_progress(&bench, "long", 0);
     let (mut app, _server) = open(&bench);
+    expect(&mut app, "", "labels long");
+    expect(&mut app, "L", "labels l\n");
     expect(&mut app, "e5\n", "Fisher's p");
     assert!(expect(&mut app, "+", "of 16 against").contains("so 05"));
     expect(&mut app, "c", "in the set kept");

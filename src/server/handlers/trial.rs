@@ -19,7 +19,8 @@ impl Answer for WhatIf {
         workspace.store.mark_shown(reviewer, id)?;
         eagerly(|| {
             let opener = Opener { models: workspace.queue.models(), store: Some(&store), environment, monitor: outlet };
-            spec.run(&subject, (&store, &opener), || workspace.queue.go_ahead(), |trial| outlet.draft(trial))
+            let _ahead = workspace.queue.go_ahead();
+            spec.run(&subject, &store, &opener, |trial| outlet.draft(trial))
         })
     }
 }

@@ -23,7 +23,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &App) {
     let note = Some(&*trying.state).filter(|state| !state.is_empty()).or(trial.reading.as_deref()).unwrap_or(advice);
     let heights = [Fill(3), Fill(2), Length(text_height(note, area.width, 5))];
     let [sides, text, bottom] = Layout::vertical(heights).areas(area);
-    let gold = app.browse.record().and_then(|record| record.gold.as_deref()).unwrap_or_default();
+    let gold = trial.gold.as_deref().unwrap_or_default();
     text_pane(frame, bottom, &format!("What if · gold {} · {}", app.maths.answer(gold), trial.completer), note);
     let areas = Layout::horizontal(trial.sides.iter().map(|_| Fill(1))).split(sides);
     for (index, (side, area)) in trial.sides.iter().zip(areas.iter()).enumerate() {
@@ -48,8 +48,15 @@ fn draw_side(frame: &mut Frame, area: Rect, app: &App, trying: &Trying, (index, 
     let facts =
         Line::from(vec![" ".into(), parts::evidence(side.label), " ".into(), score.into()]).not_dim().right_aligned();
     let inner = framed(frame, area, pane(&format!("{name} step {}", side.step), focused).title_bottom(facts));
-    let step =
-        wrapped(&app.maths.text(side.text.as_deref().unwrap_or("(the problem alone)")), inner.width.saturating_sub(1));
+    let lines = |side: &Side| {
+        wrapped(&app.maths.text(side.text.as_deref().unwrap_or("(the problem alone)")), inner.width.saturating_sub(1))
+    };
+    let mut step = lines(side);
+    // A long step is shown from where the two differ.
+    let alike = |other: &Side| lines(other).iter().zip(&step).take_while(|(other, own)| other == own).count();
+    let others = trying.trial.iter().flat_map(|trial| &trial.sides).filter(|other| other.text != side.text);
+    let first = others.map(alike).min().unwrap_or(0).min(step.len().saturating_sub(usize::from(inner.height / 2)));
+    let step = step.split_off(first);
     let [top, list] = Layout::vertical([Length((step.len() as u16).min(inner.height / 2)), Fill(1)]).areas(inner);
     frame.render_widget(Paragraph::new(step).bold(), Rect { x: top.x + 1, width: top.width - 1, ..top });
 

@@ -1,5 +1,8 @@
 //! The commands and letters that have a Unicode form.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 /// Letters, and what each becomes.
 pub const SUPERSCRIPTS: [&str; 2] = ["0123456789+-=()abcdeijkmnptxyT", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾ᵃᵇᶜᵈᵉⁱʲᵏᵐⁿᵖᵗˣʸᵀ"];
 pub const SUBSCRIPTS: [&str; 2] = ["0123456789+-=()aeijkmnx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑᵢⱼₖₘₙₓ"];
@@ -22,10 +25,12 @@ const FUNCTIONS: &str =
     "sin cos tan cot sec csc arcsin arccos arctan sinh cosh tanh log ln exp lim min max gcd det deg arg";
 
 pub fn symbol(name: &str) -> Option<&'static str> {
-    let mut words = SYMBOLS.split(' ');
-    let mut pairs = std::iter::from_fn(|| words.next().zip(words.next()));
-    let spacing = [(&SPACES[..], " "), (&SILENT, "")].into_iter().find(|(names, _)| names.contains(&name));
-    spacing.map(|(_, space)| space).or_else(|| Some(pairs.find(|(known, _)| *known == name)?.1))
+    static ALL: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
+        let mut words = SYMBOLS.split(' ');
+        let pairs = std::iter::from_fn(|| words.next().zip(words.next()));
+        pairs.chain(SPACES.map(|name| (name, " "))).chain(SILENT.map(|name| (name, ""))).collect()
+    });
+    ALL.get(name).copied()
 }
 
 pub fn is_function(name: &str) -> bool {
