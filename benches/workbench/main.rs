@@ -105,23 +105,26 @@ fn what_if(folder: &Path) -> Result<()> {
         verdicts.push(terminal.press("g", &format!(" {count} steps of"))?);
     }
     show("a verdict stored and the next step drawn, slowest of 100", verdicts.into_iter().max().unwrap_or_default());
-    terminal.press("1", "Why step")?;
     for (job, command) in
         [("annotation", "annotate starter -n 256"), ("training", "train prm starter --labels mc8 --epochs 100")]
     {
+        // So that nothing is cached from the last round.
+        drop(terminal);
+        workspace.run("stop")?;
+        terminal = Terminal::open(&workspace)?;
+        terminal.press("", "Why step")?;
         workspace.run(&format!("{command} --name {job} --detach"))?;
         workspace.until_sampling(job)?;
         let mut times = Vec::new();
         for _ in 0..5 {
             terminal.press("je", ", edited")?;
-            terminal.press(" So far so good.", "good.")?;
+            terminal.press(&format!(" So far so good, in {job}."), &format!("{job}."))?;
             times.push(terminal.press("\r", " ⋯ ")?);
             terminal.press("1", "Candidates")?;
             std::thread::sleep(Duration::from_millis(1500));
         }
-        times.sort();
-        show(&format!("first tokens during {job}, median of 5"), times[2]);
-        show(&format!("first tokens during {job}, slowest"), times[4]);
+        show(&format!("first tokens during {job}, the first time"), times.remove(0));
+        show(&format!("first tokens during {job}, slowest of the next 4"), times.into_iter().max().unwrap_or_default());
         workspace.run(&format!("jobs cancel {job}"))?;
     }
     drop(terminal);

@@ -16,12 +16,17 @@ use crate::model::hub::Wanted;
 use crate::model::{
     Backend, Card, Checkpoint, Config, Decoder, DeviceChoice, Encoder, Layout, Network, Patch, Scorer, Tokenizer,
 };
+use crate::sampling::Completer;
 use crate::store::Store;
 
 /// Keeps the last base weights loaded, since the next job most often wants them too. Adapters share them.
 #[derive(Default)]
 pub struct Models {
     loaded: Mutex<Option<(Digest, Arc<Decoder>)>>,
+    /// The last what-if's, whose cache has the worked examples and most often the problem. It goes with the weights.
+    pub(super) spare: Mutex<Option<Completer<usize>>>,
+    /// Where the hub's models were found, by their names and the variables that place its cache.
+    folders: Mutex<HashMap<String, PathBuf>>,
     /// The last one, since reading it would be a good part of a what-if's wait.
     tokenizer: Mutex<Option<(Vec<Stamp>, Arc<Tokenizer>)>>,
     fingerprints: Mutex<HashMap<Vec<Stamp>, Digest>>,
@@ -105,7 +110,16 @@ impl Opener<'_> {
         match self.store.and_then(|store| Some(store.model_folder(&store.model(name).ok()?))) {
             Some(folder) => Ok(folder),
             None if Path::new(name).is_absolute() => Ok(name.into()),
-            None => fetch(&wanted(name.to_owned()), self.environment, self.monitor),
+            None => {
+                let places =
+                    ["HF_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME", "HOME"].map(|name| self.environment.get(name));
+                let wanted = wanted(name.to_owned());
+                let key = format!("{wanted:?} {places:?}");
+                let known = self.models.folders.lock().get(&key).cloned().filter(|folder| folder.exists());
+                let folder = known.map_or_else(|| fetch(&wanted, self.environment, self.monitor), Ok)?;
+                self.models.folders.lock().insert(key, folder.clone());
+                Ok(folder)
+            }
         }
     }
 
@@ -162,6 +176,7 @@ impl Opener<'_> {
         let decoder = match loaded.take().filter(fits) {
             Some((_, decoder)) => decoder,
             None => {
+                self.models.spare.lock().take();
                 let what = format!("{} in {}", found.name, backend.precision.name());
                 let needed = memory::frozen_bytes(&found.base, backend.precision);
                 memory::check(&backend, needed, &what, "use a smaller model, --precision int8 or a remote one")?;
@@ -178,6 +193,7 @@ impl Models {
     /// Frees the weights, once no job holds them.
     pub(super) fn forget(&self) {
         self.loaded.lock().take();
+        self.spare.lock().take();
     }
 
     fn tokenizer(&self, folder: &Path) -> Result<Arc<Tokenizer>> {

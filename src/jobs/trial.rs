@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::grading::Grader;
 use super::spec::{MAX_N, model};
-use super::{Draws, ModelOptions, Opener, Sampling};
+use super::{Draws, Interrupted, ModelOptions, Opener, Sampling};
 use crate::analysis::{contrast, sampled_steps};
 use crate::domain::{Decoding, Edit, Graded, Provenance, Rollout, Sampler, StepLabel, Steps};
 use crate::model::DEFAULT_MODEL;
@@ -94,12 +94,30 @@ impl Try {
         opener: &Opener,
         show: impl Fn(&Trial) -> Result<()>,
     ) -> Result<Trial> {
-        let Problem { text: problem, gold, .. } = &subject.problem;
-        ensure!(gold.is_some(), "this problem has no gold answer for rollouts to reach: `stepherd gold` gives it one");
+        let needs_gold = "this problem has no gold answer for rollouts to reach: `stepherd gold` gives it one";
+        ensure!(subject.problem.gold.is_some(), needs_gold);
         let mut completer = self.completer(subject, opener)?;
         let sampler = completer.sampler().clone();
         let versions = [(subject.steps.clone(), self.step)].into_iter();
         let versions = Vec::from_iter(versions.chain(self.edit().map(|edit| subject.steps.edited(self.step, &edit))));
+        let sampled = self.sample(subject, &versions, store, &mut completer, show);
+        // One that failed may have cached pages that it never filled.
+        let is_sound = sampled.as_ref().err().is_none_or(|error| error.is::<Interrupted>());
+        *opener.models.spare.lock() = completer.cleared().filter(|_| is_sound);
+        let mut trial = sampled?;
+        trial.score(&subject.problem.text, &versions, &sampler, opener).map(|()| trial)
+    }
+
+    /// `versions` are the original and any edit, each with the step to go on from.
+    fn sample(
+        &self,
+        subject: &Subject,
+        versions: &[(Steps, usize)],
+        store: &Store,
+        completer: &mut Completer<usize>,
+        show: impl Fn(&Trial) -> Result<()>,
+    ) -> Result<Trial> {
+        let (Problem { text: problem, gold, .. }, sampler) = (&subject.problem, completer.sampler().clone());
         let n = self.n.or(subject.sampler.as_ref().map(|(_, n)| *n)).unwrap_or(8);
         let model = self.model.clone().or(subject.model.clone());
         let mut trial = Trial { completer: sampler.model.clone(), gold: gold.clone(), n, model, ..Trial::default() };
@@ -112,7 +130,7 @@ impl Try {
             ..Side::default()
         }));
         // The edit first, since that is what the user is waiting for.
-        for (index, (side, (steps, step))) in trial.sides.iter_mut().zip(&versions).enumerate().rev() {
+        for (index, (side, (steps, step))) in trial.sides.iter_mut().zip(versions).enumerate().rev() {
             if *step > sampled_steps(steps) {
                 let verdict = match index {
                     0 => grader.verdict(steps.text(), subject.provenance)?,
@@ -134,7 +152,7 @@ impl Try {
             if Instant::now() >= due {
                 trial.sides.iter_mut().for_each(|side| side.drafts.clear());
                 completer.drafts()?.into_iter().for_each(|(side, text)| trial.sides[side].drafts.push(text));
-                show(&trial)?;
+                show(&trial).context(Interrupted)?;
                 due = Instant::now() + SHOWING;
             }
             for (side, index, rollout) in completer.step()? {
@@ -148,15 +166,14 @@ impl Try {
         if let [original, edited] = &trial.sides[..] {
             trial.reading = original.label.tally().zip(edited.label.tally()).map(|(a, b)| contrast(a, b));
         }
-        show(&trial)?;
-        drop(completer);
-        trial.score(problem, &versions, &sampler, opener).map(|()| trial)
+        show(&trial).context(Interrupted).map(|()| trial)
     }
 
     fn completer(&self, subject: &Subject, opener: &Opener) -> Result<Completer<usize>> {
         let sampler = subject.sampler.as_ref().map(|(sampler, _)| sampler);
         if let (Some(sampler), None) = (sampler, &self.completer) {
-            return opener.completer_like(sampler, None);
+            let spare = opener.models.spare.lock().take().filter(|spare| spare.sampler() == sampler);
+            return spare.map_or_else(|| opener.completer_like(sampler, None), Ok);
         }
         let draws = sampler.map_or(Draws::USUAL, |sampler| {
             let Decoding { temperature, top_p, max_tokens } = sampler.decoding;

@@ -57,6 +57,12 @@ impl<T: Clone> Completer<T> {
         self.engine.has_room()
     }
 
+    /// With no requests and its cache kept, if its engine can do that.
+    pub fn cleared(mut self) -> Option<Self> {
+        self.pending.clear();
+        self.engine.clear().then_some(self)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.pending.is_empty()
     }

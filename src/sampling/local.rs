@@ -129,6 +129,11 @@ impl Engine for LocalEngine {
         finished.into_iter().collect()
     }
 
+    fn clear(&mut self) -> bool {
+        self.scheduler.clear();
+        true
+    }
+
     fn drafts(&self) -> Result<Vec<(u64, String)>> {
         let draft =
             |(row, tokens, prompt): (&Row, _, _)| Ok((row.sample.ticket, self.tokenizer.continuation(tokens, prompt)?));

@@ -44,7 +44,7 @@ pub struct Completion {
 }
 
 /// Something that completes prompts, many at a time and in any order.
-pub trait Engine {
+pub trait Engine: Send {
     /// The most tokens in a prompt and its completion together. A submitted prompt must be shorter.
     fn context(&self) -> usize;
 
@@ -55,6 +55,11 @@ pub trait Engine {
 
     /// Does a short piece of work, and gives what it finished, which may be nothing.
     fn step(&mut self) -> Result<Vec<Completion>>;
+
+    /// Drops every request, and keeps what it has cached. `false` if it cannot.
+    fn clear(&mut self) -> bool {
+        false
+    }
 
     /// What the unfinished samples have written so far, by ticket, if it can tell.
     fn drafts(&self) -> Result<Vec<(u64, String)>> {

@@ -70,6 +70,13 @@ impl<T> Scheduler<T> {
         });
     }
 
+    /// Drops every sequence. Their full pages can still be found.
+    pub fn clear(&mut self) {
+        for mut sequence in self.running.drain(..).chain(self.waiting.drain(..)) {
+            self.pool.release(&mut sequence.pages);
+        }
+    }
+
     pub fn has_room(&self) -> bool {
         self.waiting.iter().map(|sequence| sequence.samples.len()).sum::<usize>() < self.limits.rows
     }

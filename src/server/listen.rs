@@ -32,7 +32,8 @@ pub fn serve(place: &Place) -> Result<()> {
     let store = Arc::new(Store::open(&place.folder)?);
     let (queue, socket) = (Queue::open(store.clone())?, place.socket()?);
     let preview_folder = socket.with_extension("starter");
-    let readers = rayon::ThreadPoolBuilder::new().build()?;
+    // More than a small machine has cores, since cold rows wait for the disk.
+    let readers = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().max(6)).build()?;
     let workspace = Arc::new(Workspace { store, queue, preview: None.into(), preview_folder, readers });
 
     // Only the holder of the lock comes here, so a socket that exists is a dead server's.

@@ -164,7 +164,13 @@ impl Kv {
     pub fn open(folder: &Path, temporary: bool) -> Result<Self> {
         // sled fails if the file is locked, and the last server's lock on it can outlast its workspace lock by a moment.
         std::fs::File::open(folder.join(DATA_FILE)).into_iter().try_for_each(|file| file.lock())?;
-        let sled = sled::Config::new().cache_capacity(64 << 20).path(folder).temporary(temporary).open()?;
+        // Its timed flush walks every segment, which in a large database is most of an idle server's work.
+        let sled = sled::Config::new()
+            .cache_capacity(64 << 20)
+            .flush_every_ms(Some(2000))
+            .path(folder)
+            .temporary(temporary)
+            .open()?;
         let database = Database { sled, folder: folder.to_owned(), floor: 0 }.into();
         let kv = Self { database, gate: RwLock::new(()), chunks: RwLock::new(()), revision: AtomicU64::new(0) };
         let floor = kv.get(&FLOOR, ())?.unwrap_or(0);

@@ -58,8 +58,8 @@ fn the_nearest_workspace_upward_is_used() {
 fn a_newer_format_is_refused_untouched() {
     let bench = Bench::new();
     std::fs::create_dir(bench.path("workspace")).unwrap();
-    bench.write("workspace/workspace.json", r#"{"format": 2, "database": "db-1"}"#);
-    bench.fails("list", "has format 2");
+    bench.write("workspace/workspace.json", r#"{"format": 3, "database": "db-1"}"#);
+    bench.fails("list", "has format 3");
     assert!(!bench.path("workspace/db-1").exists());
 }
 

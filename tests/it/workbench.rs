@@ -52,7 +52,8 @@ fn a_what_if_goes_ahead_of_a_job_and_its_rollouts_can_be_kept() {
     let (mut app, _server) = open(&bench);
     expect(&mut app, "", "labels long");
     expect(&mut app, "L", "labels l\n");
-    expect(&mut app, "e5\n", "Fisher's p");
+    expect(&mut app, "W\t4096\n", "Original step");
+    expect(&mut app, "\x1be5\n", "Fisher's p");
     assert!(expect(&mut app, "+", "of 16 against").contains("so 05"));
     expect(&mut app, "c", "in the set kept");
     expect(&mut app, "1j\nc", "in the set kept");
