@@ -13,6 +13,8 @@ use anyhow::{Context, Result};
 use terminal::{Terminal, Workspace};
 
 const KEYS: usize = 400;
+/// How long a person takes over a short edit.
+const TYPING: Duration = Duration::from_secs(2);
 
 fn main() -> Result<()> {
     let mut words = std::env::args().skip(1).filter(|word| word != "--bench");
@@ -80,6 +82,8 @@ fn keys(terminal: &mut Terminal, problems: usize, random: &mut fastrand::Rng, du
         let number = random.usize(1..problems);
         terminal.press(&format!(":{number}"), &format!("problem {number} "))?;
         times[0].push(terminal.press("\r", &format!("Problem {number} ·"))?);
+        // The rest of its list may take another frame.
+        std::thread::sleep(Duration::from_millis(20));
         times[1].push(terminal.press("j", &format!("Problem {} ·", number + 1))?);
         times[2].push(terminal.press("\r", "From step")?);
         terminal.press("1", "Candidates")?;
@@ -119,9 +123,10 @@ fn what_if(folder: &Path) -> Result<()> {
         for _ in 0..5 {
             terminal.press("je", ", edited")?;
             terminal.press(&format!(" So far so good, in {job}."), &format!("{job}."))?;
+            std::thread::sleep(TYPING);
             times.push(terminal.press("\r", " ⋯ ")?);
             terminal.press("1", "Candidates")?;
-            std::thread::sleep(Duration::from_millis(1500));
+            std::thread::sleep(Duration::from_millis(700));
         }
         show(&format!("first tokens during {job}, the first time"), times.remove(0));
         show(&format!("first tokens during {job}, slowest of the next 4"), times.into_iter().max().unwrap_or_default());

@@ -190,6 +190,10 @@ impl Opener<'_> {
 }
 
 impl Models {
+    pub(super) fn holds(&self, fingerprint: Digest) -> bool {
+        self.loaded.lock().as_ref().is_some_and(|(held, _)| *held == fingerprint)
+    }
+
     /// Frees the weights, once no job holds them.
     pub(super) fn forget(&self) {
         self.loaded.lock().take();

@@ -108,6 +108,21 @@ impl Try {
         trial.score(&subject.problem.text, &versions, &sampler, opener).map(|()| trial)
     }
 
+    /// Puts what comes before the edit in the cache, while the user is still typing. It never loads a model for that.
+    pub fn prepare(&self, subject: &Subject, opener: &Opener) -> Result<()> {
+        let is_loaded = subject.sampler.as_ref().is_some_and(|(sampler, _)| opener.models.holds(sampler.fingerprint));
+        if is_loaded && self.completer.is_none() {
+            let mut completer = self.completer(subject, opener)?;
+            let prefix = subject.steps.prefix(self.step.saturating_sub(usize::from(!self.insert)));
+            completer.request(0, Kind::Rollout, &subject.problem.text, &prefix, &[0])?;
+            while !completer.is_idle() && completer.drafts()?.is_empty() {
+                completer.step()?;
+            }
+            *opener.models.spare.lock() = completer.cleared();
+        }
+        Ok(())
+    }
+
     /// `versions` are the original and any edit, each with the step to go on from.
     fn sample(
         &self,

@@ -125,6 +125,8 @@ requests! {
     Open { set: String, member: u32, filter: Option<Filter> } -> Vec<Record>;
     /// `solution` is the start of an id. With no `labels`, the newest that cover it, those with rollouts first.
     Why { solution: String, step: usize, labels: Option<String> } -> Explanation;
+    /// A what-if of this step is about to be asked for.
+    Prepare { spec: Try, environment: Environment } -> ();
     /// Its output is the reply as it stands, again and again.
     WhatIf { spec: Try, reviewer: String, environment: Environment } -> Trial;
 

@@ -116,7 +116,7 @@ impl App {
     /// How long to wait for a key before refreshing.
     pub fn patience(&self) -> Duration {
         match () {
-            () if self.is_searching() => Duration::ZERO,
+            () if self.is_searching() || self.is_listing() => Duration::ZERO,
             () if self.is_waiting() => REREAD / 25,
             () if self.status.jobs.iter().any(|job| job.state.is_active()) => REREAD,
             () => 4 * REREAD,
@@ -130,6 +130,10 @@ impl App {
             || runs_form
             || self.results.is_waiting()
             || self.trying.as_ref().is_some_and(Trying::is_running)
+    }
+
+    pub(super) fn is_listing(&self) -> bool {
+        self.view == View::Browse && self.browse.is_listing
     }
 
     fn is_searching(&self) -> bool {
@@ -146,6 +150,7 @@ impl App {
     /// Reads whatever the next frame needs.
     pub fn refresh(&mut self, height: u16) {
         self.finish_form();
+        self.browse.is_listing = false;
         let result = self.read_workspace().and_then(|()| {
             if self.results.poll(&self.link.place)? && self.view == View::Results {
                 self.view = View::Cases;

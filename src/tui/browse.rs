@@ -1,6 +1,7 @@
 //! Where the user is in a set, and the rows that have been read for it.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
@@ -8,6 +9,10 @@ use super::link::Link;
 use super::search::{Jump, Search};
 use crate::domain::{Aggregate, Candidate, Catalogue, HUMAN, Labelling, Origin, Record, SetInfo, SolutionId};
 use crate::server::protocol::{Explanation, Open, Shown, Summaries, Summary, Why};
+
+/// Summaries are asked for this many at a time, and for this long before a frame.
+const SUMMARIES: usize = 12;
+const LISTING: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Pane {
@@ -39,6 +44,8 @@ pub struct Browse {
     /// The solutions that the server knows to have been on screen with their labels.
     confessed: HashSet<SolutionId>,
     pub summaries: BTreeMap<u32, Summary>,
+    /// Some that the screen has room for are still to be read.
+    pub is_listing: bool,
     pub records: Vec<Record>,
     opened: Option<u32>,
     pub explanation: Option<Explanation>,
@@ -142,15 +149,22 @@ impl Browse {
         Ok(())
     }
 
-    /// Reads the summaries of the problems that a screen of this height can show.
+    /// Reads the summaries of the problems that a screen of this height can show, the nearest first.
+    ///
+    /// Cold rows come from the disk, so those far from the selection may be left for the next frame.
     pub fn read_list(&mut self, link: &mut Link, height: usize) -> Result<()> {
-        let Some(set) = &self.set else { return Ok(()) };
-        let near: Vec<u32> =
-            window(self.problem, self.problems(), height).filter_map(|index| self.member(index)).collect();
+        let (Some(set), started) = (&self.set, Instant::now()) else { return Ok(()) };
+        let mut shown = Vec::from_iter(window(self.problem, self.problems(), height));
+        shown.sort_by_key(|index| index.abs_diff(self.problem));
+        let mut near = Vec::from_iter(shown.into_iter().filter_map(|index| self.member(index)));
         self.summaries.retain(|member, _| near.contains(member));
-        let members: Vec<u32> = near.into_iter().filter(|member| !self.summaries.contains_key(member)).collect();
-        if !members.is_empty() {
-            let summaries = link.ask(Summaries { set: set.name.clone(), members })?;
+        near.retain(|member| !self.summaries.contains_key(member));
+        for members in near.chunks(SUMMARIES) {
+            if members[0] != near[0] && started.elapsed() > LISTING {
+                self.is_listing = true;
+                break;
+            }
+            let summaries = link.ask(Summaries { set: set.name.clone(), members: members.to_vec() })?;
             self.summaries.extend(summaries.into_iter().map(|summary| (summary.member, summary)));
         }
         Ok(())

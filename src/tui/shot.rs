@@ -48,9 +48,12 @@ impl Shot {
 }
 
 impl App {
-    /// The next frame, drawn off screen.
+    /// The next frame that has its whole list, drawn off screen.
     pub fn frame(&mut self, width: u16, height: u16) -> Result<Buffer> {
         self.refresh(height);
+        while self.is_listing() {
+            self.refresh(height);
+        }
         Ok(Terminal::new(TestBackend::new(width, height))?.draw(|frame| draw(frame, self))?.buffer.clone())
     }
 

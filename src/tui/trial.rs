@@ -10,7 +10,7 @@ use super::overlay::Overlay;
 use crate::domain::{Graded, Origin};
 use crate::environment::Environment;
 use crate::jobs::trial::{Trial, Try};
-use crate::server::protocol::{Keep, WhatIf};
+use crate::server::protocol::{Keep, Prepare, WhatIf};
 use crate::server::{Client, Event};
 
 pub struct Trying {
@@ -97,7 +97,11 @@ impl App {
         let original =
             self.browse.solution().and_then(|solution| solution.steps.iter().nth(shown.step.checked_sub(1)?));
         let text = shown.text.as_deref().or(original).filter(|_| !inserts).unwrap_or_default();
-        self.overlay = Some(Overlay::Edit(text.into(), Try { insert, ..shown.clone() }));
+        let (spec, place) = (Try { insert, ..shown.clone() }, self.link.place.clone());
+        self.overlay = Some(Overlay::Edit(text.into(), spec.clone()));
+        // Whatever fails here fails again, and is shown, once the edit is sent.
+        let request = Prepare { spec, environment: Environment::current() };
+        std::thread::spawn(move || Client::connect(&place)?.ask(request));
         Ok(())
     }
 

@@ -144,11 +144,13 @@ fn it_opens_where_it_was_left_with_the_filters_that_were_saved() {
     terminal.press("", "Problems 40");
     terminal.press("/wrong\rF", "is saved");
     terminal.press("jjjljlg?", "Help");
-    let left = terminal.press("q", "? help");
+    terminal.press("q", "? help");
+    let left = bench.ok("screen '/wrong<enter>jjjljlg' --width 110 --height 30");
     assert!(terminal.end("q"));
     bench.ok("stop");
     let mut terminal = Pty::stepherd(&bench, "");
-    assert_eq!(terminal.press("", "? help"), left);
+    assert!(left.contains("Why step 0"));
+    left.lines().for_each(|line| drop(terminal.press("", line)));
     terminal.press("\x1b", "Problems 40");
     terminal.press("/", "wrong  saved");
     terminal.press("\r2", "Step 1 of");

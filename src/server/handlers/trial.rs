@@ -4,10 +4,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Answer, Named, Outlet, Workspace, why};
 use crate::domain::{Candidate, Edit, Kind, Origin, Provenance, Record, Role, Splitter, Steps};
+use crate::environment::Environment;
 use crate::jobs::Opener;
 use crate::jobs::trial::{Subject, Trial, Try};
 use crate::server::eagerly;
-use crate::server::protocol::{Keep, Kept, WhatIf};
+use crate::server::protocol::{Keep, Kept, Prepare, WhatIf};
 use crate::store::Store;
 
 impl Answer for WhatIf {
@@ -17,12 +18,30 @@ impl Answer for WhatIf {
         let (id, subject) = (solution.id, subject(&store, solution, spec)?);
         // Its counts would sway a review as labels do.
         workspace.store.mark_shown(reviewer, id)?;
-        eagerly(|| {
-            let opener = Opener { models: workspace.queue.models(), store: Some(&store), environment, monitor: outlet };
-            let _ahead = workspace.queue.go_ahead();
-            spec.run(&subject, &store, &opener, |trial| outlet.draft(trial))
+        ahead(workspace, &store, environment, outlet, |opener| {
+            spec.run(&subject, &store, opener, |trial| outlet.draft(trial))
         })
     }
+}
+
+impl Answer for Prepare {
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<()> {
+        let store = workspace.view()?;
+        let subject = subject(&store, Named::find(&store, &self.spec.solution)?, &self.spec)?;
+        ahead(workspace, &store, &self.environment, outlet, |opener| self.spec.prepare(&subject, opener))
+    }
+}
+
+/// Does model work before any job's, with the weights that jobs have loaded.
+fn ahead<T: Send>(
+    workspace: &Workspace,
+    store: &Store,
+    environment: &Environment,
+    outlet: &Outlet,
+    work: impl FnOnce(&Opener) -> Result<T> + Send,
+) -> Result<T> {
+    let _ahead = workspace.queue.go_ahead();
+    eagerly(|| work(&Opener { models: workspace.queue.models(), store: Some(store), environment, monitor: outlet }))
 }
 
 fn subject(store: &Store, solution: Named, spec: &Try) -> Result<Subject> {

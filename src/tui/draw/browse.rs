@@ -96,18 +96,22 @@ fn draw_problems(frame: &mut Frame, area: Rect, app: &App) {
     let inner = framed(frame, area, block);
     let shown = window(browse.problem, count, inner.height.into());
     app.targets.rows(inner, Some(Pane::Problems), shown.clone().map(Some), browse.problem);
-    let summaries: Vec<_> =
-        shown.filter_map(|index| Some((index, browse.summaries.get(&browse.member(index)?)?))).collect();
-    let scores = summaries.iter().map(|(_, summary)| match (summary.correct, summary.solutions) {
-        (_, 0) => String::new(),
-        (Some(correct), solutions) => format!("{correct}/{solutions} "),
-        (None, solutions) => format!("?/{solutions} "),
+    // A row that is still to be read keeps its place, and is blank.
+    let summaries =
+        Vec::from_iter(shown.map(|index| (index, browse.member(index).and_then(|at| browse.summaries.get(&at)))));
+    let scores = summaries.iter().map(|(_, summary)| match summary.map(|one| (one.correct, one.solutions)) {
+        None | Some((_, 0)) => String::new(),
+        Some((Some(correct), solutions)) => format!("{correct}/{solutions} "),
+        Some((None, solutions)) => format!("?/{solutions} "),
     });
     let width = scores.clone().map(|score| score.len()).max().unwrap_or(0);
     let lines = summaries.iter().zip(scores).map(|((index, summary), score)| {
-        let text =
-            cell(&format!("{score:>width$}{}", one_line(&app.maths.text(&summary.text))), usize::from(inner.width) - 1);
-        row([Span::raw(text)], *index == browse.problem, focused)
+        let text = one_line(&app.maths.text(summary.map_or("", |summary| &summary.text)));
+        row(
+            [Span::raw(cell(&format!("{score:>width$}{text}"), usize::from(inner.width) - 1))],
+            *index == browse.problem,
+            focused,
+        )
     });
     frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), inner);
 }

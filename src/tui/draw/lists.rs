@@ -32,7 +32,8 @@ pub fn jobs(frame: &mut Frame, area: Rect, app: &App) {
             JobState::Queued | JobState::Paused | JobState::Cancelled => UNKNOWN,
         };
         let filled = (job.progress.fraction() * 10.0) as usize;
-        let bar = "█".repeat(filled) + &"░".repeat(10 - filled);
+        // Not whole blocks, which in the selected row's reverse video would read as empty.
+        let bar = "■".repeat(filled) + &"·".repeat(10 - filled);
         vec![
             job.id.to_string().into(),
             job.name.clone().into(),

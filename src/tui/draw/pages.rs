@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use ratatui::Frame;
 use ratatui::layout::Rect;
+use ratatui::text::Line;
 use ratatui::widgets::{Clear, Padding, Paragraph};
 
 use super::parts::{framed, pane, wrapped};
@@ -17,17 +18,30 @@ use crate::tui::overlay::Overlay;
 pub struct Page {
     title: String,
     text: String,
-    /// Whether its LaTeX may be drawn.
-    has_maths: bool,
+    content: Content,
     /// The first line shown. Drawing brings it back within the text, since only drawing knows how that wraps.
     first: Cell<usize>,
     /// What closing the page goes back to.
     pub(in crate::tui) under: Option<Box<Overlay>>,
 }
 
+enum Content {
+    Plain,
+    /// Its LaTeX may be drawn.
+    Maths,
+    /// What follows a line's tab wraps under itself.
+    Table,
+}
+
 impl Page {
     pub fn of(title: &str, text: &str) -> Self {
-        Self { title: title.to_owned(), text: text.to_owned(), has_maths: false, first: Cell::new(0), under: None }
+        Self {
+            title: title.to_owned(),
+            text: text.to_owned(),
+            content: Content::Plain,
+            first: Cell::new(0),
+            under: None,
+        }
     }
 
     pub fn end_of(title: &str, text: &str) -> Self {
@@ -39,7 +53,7 @@ impl Page {
     }
 
     fn with_maths(title: &str, text: &str) -> Self {
-        Self { has_maths: true, ..Self::of(title, text) }
+        Self { content: Content::Maths, ..Self::of(title, text) }
     }
 
     pub fn source(&self) -> &str {
@@ -50,8 +64,22 @@ impl Page {
         self.first.set(self.first.get().saturating_add_signed(by));
     }
 
+    fn lines(&self, width: u16, maths: Maths) -> Vec<Line<'static>> {
+        let hanging = |line: &str| {
+            let (head, tail) = line.split_once('\t').unwrap_or(("", line));
+            let heads = [head.to_owned()].into_iter().chain(std::iter::repeat(" ".repeat(head.len())));
+            let tails = wrapped(tail, width.saturating_sub(head.len() as u16));
+            Vec::from_iter(heads.zip(tails).map(|(head, tail)| Line::raw(format!("{head}{tail}"))))
+        };
+        match self.content {
+            Content::Plain => wrapped(&self.text, width),
+            Content::Maths => wrapped(&maths.text(&self.text), width),
+            Content::Table => self.text.lines().flat_map(hanging).collect(),
+        }
+    }
+
     pub fn draw(&self, frame: &mut Frame, area: Rect, maths: Maths) {
-        let mut lines = wrapped(&if self.has_maths { maths } else { Maths::Source }.text(&self.text), area.width - 4);
+        let mut lines = self.lines(area.width - 4, maths);
         let height = usize::from(area.height - 2);
         self.first.set(self.first.get().min(lines.len().saturating_sub(height)));
         let place =
@@ -73,12 +101,12 @@ pub fn help(app: &App) -> Page {
     let keys: String = app
         .keymap
         .bindings(view)
-        .map(|one| format!("{:<16} {:<18} {}\n", one.keys.join(" "), one.name, one.help))
+        .map(|one| format!("{:<15} {:<18}\t{}\n", one.keys.join(" "), one.name, one.help))
         .collect();
     let filters: String =
-        filter::SYNTAX.iter().map(|(example, meaning)| format!("\n{example:<23} {meaning}")).collect();
+        filter::SYNTAX.iter().map(|(example, meaning)| format!("\n{example:<23} \t{meaning}")).collect();
     let filters = if view == View::Browse { format!("\n\nFilters{filters}") } else { String::new() };
-    Page::of(&format!("Help · {view:?}"), &format!("{keys}\n{LEGEND}{filters}"))
+    Page { content: Content::Table, ..Page::of(&format!("Help · {view:?}"), &format!("{keys}\n{LEGEND}{filters}")) }
 }
 
 /// All that the screen's panes had to cut short.
