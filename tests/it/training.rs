@@ -271,8 +271,10 @@ fn the_workbench_trains_scores_and_shows_the_results() {
     expect(&mut app, "4", "prm done");
     expect(&mut app, "j", "┌ loss 0.");
     expect(&mut app, "1S", "score test --model prm --name prm");
-    expect(&mut app, "\n", "The job has started");
-    expect(&mut app, "", "prm done: 40 solutions");
+    // The job may end before or after the form closes, so neither message is sure to be seen.
+    expect(&mut app, "\n", "scores prm");
+    expect(&mut app, "", "? help");
+    assert_eq!(bench.json("jobs wait prm")["solutions"], 40);
     let by_score = expect(&mut app, "O", "Candidates 5 by prm");
     let listed = by_score.lines().skip_while(|line| !line.contains("Candidates")).skip(1).take(5);
     let listed = Vec::from_iter(listed.map(|line| {
