@@ -60,8 +60,11 @@ impl Browse {
     /// Forgets what was read, and keeps the place.
     pub fn update(&mut self, catalogue: &Catalogue) {
         let current = self.set.as_ref().and_then(|set| catalogue.sets.iter().find(|known| known.name == set.name));
-        // A set that was removed and made again has other rows.
-        let current = current.filter(|now| self.set.as_ref().is_some_and(|shown| shown.created == now.created));
+        // One that was removed and made again has other rows. Not by its time, which changes when the starter is stored.
+        let is_same = |now: &&SetInfo| {
+            self.set.as_ref().is_some_and(|shown| shown.origin == now.origin && shown.problems <= now.problems)
+        };
+        let current = current.filter(is_same);
         match current {
             Some(set) => self.set = Some(set.clone()),
             None => *self = catalogue.sets.last().cloned().map(Self::on).unwrap_or_default(),

@@ -142,3 +142,12 @@ fn shells_get_completions() {
         ["bash", "zsh", "fish"].iter().all(|shell| bench.ok(&format!("completions {shell}")).contains("early-stop"))
     );
 }
+
+#[test]
+fn storing_the_starter_keeps_the_place() {
+    let bench = Bench::new();
+    let (mut app, _server) = open(&bench);
+    expect(&mut app, ":7\n", "Problem 7 ·");
+    let shown = expect(&mut app, "\nc1", "Problem 7 ·");
+    assert!(shown.contains("starter · labels") && bench.names("sets") == ["starter", "kept"], "{shown}");
+}
