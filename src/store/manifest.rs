@@ -26,13 +26,16 @@ struct Manifest {
     /// sled drops a damaged end of its file without a word, and this is how that shows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     seal: Option<Key>,
+    /// The other database of a swap, which is to be deleted. No folder is ever deleted on a guess.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    left_over: Option<u32>,
 }
 
 pub(super) fn open(workspace: &Path) -> Result<Kv> {
     if !workspace.join(FILE).exists() {
         // The lowest number, since a higher one is a copy that was never swapped in.
         let number = databases(workspace)?.into_iter().min().unwrap_or(1);
-        Manifest { format: FORMAT, database: format!("{DATABASE}{number}"), seal: None }.write(workspace)?;
+        Manifest::new(number, None).write(workspace)?;
     }
     let manifest = Manifest::read(workspace)?;
     let advice = "`stepherd restore FILE -w NEWDIR` brings a backup back";
@@ -43,11 +46,7 @@ pub(super) fn open(workspace: &Path) -> Result<Kv> {
         "the database is damaged: it lacks what was last written to it. {advice}. To open what is left, take `seal` out \
          of {FILE} and run `stepherd check`"
     );
-    clear_databases_but(workspace, &manifest.database)?;
-    if manifest.format < FORMAT {
-        Manifest { format: FORMAT, ..manifest }.write(workspace)?;
-    }
-    Ok(kv)
+    manifest.tidy(workspace).map(|()| kv)
 }
 
 /// Refuses a workspace or a backup that a later version wrote.
@@ -65,6 +64,20 @@ pub(super) fn check_format(json: &[u8], what: &str) -> Result<()> {
 }
 
 impl Manifest {
+    fn new(number: u32, left_over: Option<u32>) -> Self {
+        Self { format: FORMAT, database: format!("{DATABASE}{number}"), seal: None, left_over }
+    }
+
+    /// Deletes what a swap left over, and takes this version's format.
+    fn tidy(self, workspace: &Path) -> Result<()> {
+        let left_over = self.left_over.map(|number| workspace.join(format!("{DATABASE}{number}")));
+        left_over.iter().filter(|folder| folder.exists()).try_for_each(fs::remove_dir_all)?;
+        if left_over.is_some() || self.format < FORMAT {
+            Self { format: FORMAT, left_over: None, ..self }.write(workspace)?;
+        }
+        Ok(())
+    }
+
     fn read(workspace: &Path) -> Result<Self> {
         let path = workspace.join(FILE);
         let read = || {
@@ -101,8 +114,12 @@ impl Store {
 
     /// Puts a new database in this one's place, once `fill` has written it whole. Writes must be frozen.
     pub(super) fn swap<T>(&self, fill: impl FnOnce(&Kv) -> Result<T>) -> Result<T> {
-        let number = databases(&self.folder)?.into_iter().max().unwrap_or(0) + 1;
-        let manifest = Manifest { format: FORMAT, database: format!("{DATABASE}{number}"), seal: None };
+        let old = Manifest::read(&self.folder)?;
+        let current = number_of(&old.database);
+        let is_free = |number: &u32| !self.folder.join(format!("{DATABASE}{number}")).exists();
+        let number = (current.unwrap_or(0) + 1..).find(is_free).context("no folder name is free")?;
+        Manifest { left_over: Some(number), ..old }.write(&self.folder)?;
+        let manifest = Manifest::new(number, current);
         let filled = || {
             let new = Kv::open(&self.folder.join(&manifest.database), false)?;
             let result = fill(&new)?;
@@ -114,7 +131,7 @@ impl Store {
         };
         let result = filled();
         // The old one, or after a failure the new one.
-        let cleared = Manifest::read(&self.folder).and_then(|now| clear_databases_but(&self.folder, &now.database));
+        let cleared = Manifest::read(&self.folder).and_then(|now| now.tidy(&self.folder));
         result.and_then(|result| cleared.map(|()| result))
     }
 }
@@ -122,17 +139,12 @@ impl Store {
 /// The numbers of the databases' folders.
 fn databases(workspace: &Path) -> Result<Vec<u32>> {
     let entries = fs::read_dir(workspace)?.collect::<Result<Vec<_>, _>>()?;
-    let number = |entry: &fs::DirEntry| entry.file_name().to_str()?.strip_prefix(DATABASE)?.parse().ok();
+    let number = |entry: &fs::DirEntry| number_of(entry.file_name().to_str()?);
     // The workspace may be a folder that the user keeps other things in.
     let is_sleds = |entry: &&fs::DirEntry| ["conf", "db", "blobs"].iter().any(|part| entry.path().join(part).exists());
     Ok(entries.iter().filter(is_sleds).filter_map(number).collect())
 }
 
-/// Only the databases next to the current one can be left over from a swap.
-fn clear_databases_but(workspace: &Path, current: &str) -> Result<()> {
-    let Some(current) = current.strip_prefix(DATABASE).and_then(|number| number.parse::<u32>().ok()) else {
-        return Ok(());
-    };
-    let left_over = databases(workspace)?.into_iter().filter(|number| number.abs_diff(current) == 1);
-    left_over.into_iter().try_for_each(|number| Ok(fs::remove_dir_all(workspace.join(format!("{DATABASE}{number}")))?))
+fn number_of(folder: &str) -> Option<u32> {
+    folder.strip_prefix(DATABASE)?.parse().ok()
 }

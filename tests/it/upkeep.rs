@@ -275,3 +275,17 @@ fn kills_at_random_moments_lose_nothing_that_was_acknowledged() {
     println!("{cut} of {kills} commands were cut short");
     assert!(cut > 0);
 }
+
+#[test]
+fn a_users_copy_of_the_database_is_never_deleted() {
+    let bench = bench(1);
+    bench.import("other", solutions(2, 1, 1));
+    fs::create_dir(bench.path("workspace/db-2")).unwrap();
+    bench.write("workspace/db-2/db", "mine");
+    bench.ok("stop");
+    bench.ok("rm other");
+    bench.ok("stop");
+    assert_eq!(bench.names("sets"), ["s"]);
+    assert_eq!(fs::read_to_string(bench.path("workspace/db-2/db")).unwrap(), "mine");
+    assert!(!bench.path("workspace/db-1").exists());
+}
