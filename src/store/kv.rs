@@ -1,10 +1,12 @@
 //! Typed tables over one sled tree. A table is a key prefix, so one batch can change several at once.
 
+use std::fmt;
+use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -159,6 +161,25 @@ struct Database {
     floor: u64,
 }
 
+#[derive(Debug)]
+pub struct DiskFull;
+
+impl fmt::Display for DiskFull {
+    /// After one failed write, sled refuses every other until it is opened again.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the disk is full: free some space, run `stepherd stop`, and try again")
+    }
+}
+
+fn explain(error: sled::Error) -> anyhow::Error {
+    match error {
+        sled::Error::Io(error) if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) => {
+            anyhow!(DiskFull)
+        }
+        other => other.into(),
+    }
+}
+
 impl Kv {
     /// A `temporary` database is deleted when it is dropped.
     pub fn open(folder: &Path, temporary: bool) -> Result<Self> {
@@ -170,7 +191,8 @@ impl Kv {
             .flush_every_ms(Some(2000))
             .path(folder)
             .temporary(temporary)
-            .open()?;
+            .open()
+            .map_err(explain)?;
         let database = Database { sled, folder: folder.to_owned(), floor: 0 }.into();
         let kv = Self { database, gate: RwLock::new(()), chunks: RwLock::new(()), revision: AtomicU64::new(0) };
         let floor = kv.get(&FLOOR, ())?.unwrap_or(0);
@@ -186,7 +208,7 @@ impl Kv {
     /// It is above every key that has been given out.
     pub fn unused_key(&self) -> Result<Key> {
         let database = self.database.read_recursive();
-        Ok(Key(database.floor + database.sled.generate_id()?))
+        Ok(Key(database.floor + database.sled.generate_id().map_err(explain)?))
     }
 
     /// For a new database that takes over from another: its keys go on from here.
@@ -297,8 +319,8 @@ impl Kv {
     fn apply_quietly(&self, Batch(changes): Batch) -> Result<()> {
         let _open = self.gate.read_recursive();
         match <[_; 1]>::try_from(changes) {
-            Ok([(key, Some(value))]) => drop(self.sled().insert(key, value)?),
-            Ok([(key, None)]) => drop(self.sled().remove(key)?),
+            Ok([(key, Some(value))]) => drop(self.sled().insert(key, value).map_err(explain)?),
+            Ok([(key, None)]) => drop(self.sled().remove(key).map_err(explain)?),
             Err(changes) => {
                 let mut batch = sled::Batch::default();
                 changes.into_iter().for_each(|(key, value)| match value {
@@ -306,7 +328,7 @@ impl Kv {
                     None => batch.remove(key),
                 });
                 let _writing = self.chunks.write();
-                self.sled().apply_batch(batch)?;
+                self.sled().apply_batch(batch).map_err(explain)?;
             }
         }
         Ok(())
@@ -343,12 +365,15 @@ impl Kv {
     fn remove_range(&self, start: Vec<u8>, end: Vec<u8>) -> Result<()> {
         let _open = self.gate.read_recursive();
         let chunks = self.sled().range([&[OVERFLOW], &start[..]].concat()..[&[OVERFLOW], &end[..]].concat());
-        self.sled().range(start..end).chain(chunks).try_for_each(|entry| Ok(self.sled().remove(entry?.0).map(drop)?))
+        self.sled()
+            .range(start..end)
+            .chain(chunks)
+            .try_for_each(|entry| self.sled().remove(entry?.0).map(drop).map_err(explain))
     }
 
     /// What has been written now survives the process being killed.
     pub fn flush(&self) -> Result<()> {
-        Ok(self.sled().flush().map(drop)?)
+        self.sled().flush().map(drop).map_err(explain)
     }
 
     /// What has been written now survives a power cut. On Linux sled's own flush does not ask the disk for that.

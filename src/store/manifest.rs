@@ -39,8 +39,13 @@ pub(super) fn open(workspace: &Path) -> Result<Kv> {
     }
     let manifest = Manifest::read(workspace)?;
     let advice = "`stepherd restore FILE -w NEWDIR` brings a backup back";
-    let kv = Kv::open(&workspace.join(&manifest.database), false)
-        .with_context(|| format!("cannot open the database ({advice})"))?;
+    let kv = Kv::open(&workspace.join(&manifest.database), false).map_err(|error| {
+        if error.is::<super::kv::DiskFull>() {
+            error
+        } else {
+            error.context(format!("cannot open the database ({advice})"))
+        }
+    })?;
     ensure!(
         kv.get(&SEAL, ())? >= manifest.seal,
         "the database is damaged: it lacks what was last written to it. {advice}. To open what is left, take `seal` out \
