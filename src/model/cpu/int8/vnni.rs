@@ -26,6 +26,8 @@ pub fn multiply<const R: usize>(groups: &[[Group; R]], panels: [&Panel; PANELS],
                 }
             }
         }
+        // The dots fill the registers. If the compiler tries to keep the sums there too, it spills and copies them all.
+        let block = std::hint::black_box(&mut *block);
         for row in 0..R {
             let scale = _mm512_set1_ps(groups[row].scale);
             for (sums, dot) in block[row].iter_mut().zip(dots[row]) {
