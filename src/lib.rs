@@ -22,6 +22,12 @@ pub mod tui;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// The version and the features, so that a CPU server never takes a CUDA client's job.
+pub fn build() -> String {
+    let features = [(cfg!(feature = "cuda"), "+cuda"), (cfg!(feature = "metal"), "+metal")];
+    [VERSION].into_iter().chain(features.iter().filter(|(on, _)| *on).map(|(_, name)| *name)).collect()
+}
+
 /// This program, for starting a server or a download. On Linux it is found even after an upgrade has replaced its file.
 fn executable() -> std::io::Result<std::path::PathBuf> {
     let path = std::env::current_exe()?;

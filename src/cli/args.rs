@@ -93,6 +93,11 @@ pub(super) enum Command {
     Rm(Removal),
     /// Read the whole workspace, and report any damage
     Check,
+    /// Describe this build and its device, and test that the device computes what it should
+    Doctor {
+        #[arg(long, default_value = "auto")]
+        device: crate::model::DeviceChoice,
+    },
     /// Write the workspace, with its trained models, to one file
     Backup(upkeep::Archive),
     /// Fill an empty workspace from a backup

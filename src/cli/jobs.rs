@@ -58,6 +58,7 @@ pub fn submit(spec: JobSpec, Waiting { detach }: Waiting, run: &Run) -> Result<(
 }
 
 pub fn start(spec: JobSpec, run: &Run) -> Result<server::Job> {
+    crate::model::DeviceChoice::advice().iter().for_each(|advice| run.console.note(advice));
     run.ask(Submit { spec, environment: Environment::current() })
 }
 

@@ -17,7 +17,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 
 use args::{Bench, Command};
@@ -25,7 +25,7 @@ pub use args::{Cli, Opening};
 pub use console::Console;
 pub use evidence::default_reviewer;
 
-use crate::jobs::{bench, fetch};
+use crate::jobs::{bench, doctor, fetch};
 use crate::model::Template;
 use crate::server::protocol::Ask;
 use crate::server::{Client, Event, Place};
@@ -80,6 +80,11 @@ impl Command {
             Self::Run(recipe) => recipe::run(recipe, run),
             Self::Rm(removal) => upkeep::remove(removal, run),
             Self::Check => upkeep::check(run),
+            Self::Doctor { device } => {
+                let found = doctor::examine(device, run)?;
+                run.report(&found, ToString::to_string)?;
+                found.passed.then_some(()).context("the self-test failed")
+            }
             Self::Backup(archive) => upkeep::backup(archive, run),
             Self::Restore(archive) => upkeep::restore(archive, run),
             Self::Try(command) => trial::what_if(command, run),

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use serde::Deserialize;
 
+use super::models::Found;
 use super::{ModelOptions, Opener, Sampling};
 use crate::domain::{Digest, Frame, Precision, Sampler};
 use crate::environment::Environment;
 use crate::model::hub::Wanted;
-use crate::model::{DeviceChoice, Network, Template, Tokenizer};
+use crate::model::{Network, Template, Tokenizer};
 use crate::sampling::{Completer, Engine, LocalEngine, Remote, RemoteEngine};
 
 pub struct Opened {
@@ -28,13 +29,27 @@ impl Opener<'_> {
         if let Some(remote) = remote(model, self.environment)? {
             return self.remote_engine(model, &remote).with_context(|| format!("remote model {model}"));
         }
-        let found = self.find(model)?;
+        self.open_local(self.find(model)?, options)
+    }
+
+    pub(super) fn open_local(&self, found: Found, options: ModelOptions) -> Result<Opened> {
         found.check_writes()?;
         let backend = self.backend(&found, options.device, options.precision)?;
-        let (device, precision) = (DeviceChoice::name_of(&backend.device), Some(backend.precision));
-        let engine = Box::new(local_engine(self.network(&found, backend)?, found.tokenizer.clone(), options.cache_mb)?);
+        let (device, precision) = (backend.device_name(), Some(backend.precision));
+        let engine =
+            Box::new(self.local_engine(self.network(&found, backend)?, found.tokenizer.clone(), options.cache_mb)?);
         let frame = found.card.map(|card| card.frame);
         Ok(Opened { engine, tokenizer: found.tokenizer, fingerprint: found.fingerprint, device, precision, frame })
+    }
+
+    pub(super) fn local_engine(
+        &self,
+        network: Network,
+        tokenizer: Arc<Tokenizer>,
+        cache_mb: Option<u32>,
+    ) -> Result<LocalEngine> {
+        let room = self.room(&network.decoder, cache_mb)?;
+        LocalEngine::new(network, tokenizer, room)
     }
 
     fn remote_engine(&self, name: &str, remote: &Remote) -> Result<Opened> {
@@ -77,11 +92,6 @@ pub(super) fn choose_frame(
     tokenizer: &Tokenizer,
 ) -> Result<Frame> {
     own.filter(|_| asked.is_none()).map_or_else(|| asked.unwrap_or(&default).frame(tokenizer), Ok)
-}
-
-pub(super) fn local_engine(network: Network, tokenizer: Arc<Tokenizer>, cache_mb: Option<u32>) -> Result<LocalEngine> {
-    let bytes = cache_mb.map_or(network.decoder.config.linear_weights().max(1 << 30), |mb| (mb as usize) << 20);
-    LocalEngine::new(network, tokenizer, bytes)
 }
 
 pub(super) fn check_unchanged(model: &str, now: Digest, before: Digest) -> Result<()> {

@@ -6,7 +6,7 @@ use super::bench::with_opener;
 use super::{JobSpec, Method, Monitor, PrecisionChoice, Selection, Train};
 use crate::domain::{Precision, Strategy};
 use crate::model::hub::Wanted;
-use crate::model::{Backend, Config, DeviceChoice, cpu};
+use crate::model::{Config, DeviceChoice, cpu};
 use crate::training::ppo::Estimator;
 
 /// The share of a forward pass that goes to the linear layers.
@@ -85,13 +85,13 @@ impl JobSpec {
 /// A model's weights, from its `config.json`. No weights are downloaded for it.
 pub fn weights(model: &str, monitor: &dyn Monitor) -> Result<f64> {
     let folder = with_opener(monitor, |opener| opener.folder(model, Wanted::Tokenizer))?;
-    Ok(Config::parse(&std::fs::read_to_string(folder.join("config.json"))?)?.linear_weights() as f64)
+    Ok(Config::read(&folder.join("config.json"))?.linear_weights() as f64)
 }
 
 /// This machine's device, and how many weights a second a forward pass applies to a token there.
 pub fn speed() -> Result<(&'static str, f64)> {
-    let device = DeviceChoice::Auto.open()?;
-    let precision = if device.is_cpu() && cpu::int8_is_fast() { Precision::Int8 } else { Precision::Bf16 };
-    let (name, backend) = (DeviceChoice::name_of(&device), Backend::new(device, precision)?);
-    Ok((name, LINEAR_SHARE * rayon::scope(|_| backend.speed())?))
+    let backend = DeviceChoice::Auto.open()?.backend;
+    let backend =
+        backend.at(if backend.has_cpu_kernels() && cpu::int8_is_fast() { Precision::Int8 } else { Precision::Bf16 })?;
+    Ok((backend.device_name(), LINEAR_SHARE * rayon::scope(|_| backend.speed())?))
 }

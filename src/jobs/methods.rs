@@ -200,7 +200,7 @@ impl Asked {
         if spec.method == Method::Nli && remote(model, context.environment)?.is_none() {
             let folder = opener.folder(model, Wanted::Model)?;
             if std::fs::read_to_string(folder.join("config.json")).is_ok_and(|config| Entailment::describes(&config)) {
-                let encoder = Entailment::open(&folder, &spec.sampling.options.device.open()?);
+                let encoder = Entailment::open(&folder, &spec.sampling.options.device.open()?.backend.device);
                 return Ok(Self::Encoder(Box::new(encoder.with_context(|| format!("cannot use {model}"))?)));
             }
         }

@@ -3,6 +3,7 @@
 mod annotate;
 mod beam;
 pub mod bench;
+pub mod doctor;
 mod engines;
 pub mod estimate;
 mod eval;
@@ -17,6 +18,7 @@ mod progress;
 mod report;
 mod score;
 pub mod select;
+mod self_test;
 mod spec;
 mod train;
 pub mod trial;
@@ -33,6 +35,7 @@ pub use spec::{
 pub use train::Train;
 
 use crate::environment::Environment;
+use crate::model::Memory;
 use crate::store::{Key, Kind, Source, Store};
 
 /// What a running job has to work with.
@@ -70,6 +73,18 @@ impl JobSpec {
     }
 
     pub fn run(&self, context: &mut Context) -> Result<Option<Report>> {
+        let models = context.models;
+        let result = models.halvings.retry(context.monitor, |ran_out| {
+            if ran_out {
+                models.spare.lock().take();
+            }
+            self.run_once(context)
+        });
+        Memory::release_idle();
+        result
+    }
+
+    fn run_once(&self, context: &mut Context) -> Result<Option<Report>> {
         match self {
             Self::Generate(spec) => generate::run(spec, context).map(|()| None),
             Self::Annotate(spec) if spec.method != Method::Rollouts => methods::run(spec, context).map(|()| None),

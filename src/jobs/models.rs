@@ -14,7 +14,8 @@ use crate::domain::{Digest, Precision, Role};
 use crate::environment::Environment;
 use crate::model::hub::Wanted;
 use crate::model::{
-    Backend, Card, Checkpoint, Config, Decoder, DeviceChoice, Encoder, Layout, Network, Patch, Scorer, Tokenizer,
+    Backend, Card, Checkpoint, Config, Decoder, DeviceChoice, Encoder, Hardware, Head, Layout, Network, Patch, Scorer,
+    Tokenizer,
 };
 use crate::sampling::Completer;
 use crate::store::Store;
@@ -30,6 +31,7 @@ pub struct Models {
     /// The last one, since reading it would be a good part of a what-if's wait.
     tokenizer: Mutex<Option<(Vec<Stamp>, Arc<Tokenizer>)>>,
     fingerprints: Mutex<HashMap<Vec<Stamp>, Digest>>,
+    pub(super) halvings: memory::Halvings,
 }
 
 /// A file's path, size and time of change.
@@ -59,6 +61,21 @@ pub struct Found {
 }
 
 impl Found {
+    /// Random weights of this shape, with a token for each word of `text`.
+    pub(super) fn random(config: Config, text: &str) -> Result<Self> {
+        let (tokenizer, fingerprint) =
+            (Tokenizer::stand_in(text, config.vocabulary)?, Digest::of([format!("{config:?}")]));
+        Ok(Self {
+            name: "a random model".to_owned(),
+            tokenizer: Arc::new(tokenizer),
+            card: None,
+            fingerprint,
+            base: Checkpoint::random(config),
+            base_fingerprint: fingerprint,
+            patch: None,
+        })
+    }
+
     /// Of the model under its own adapter.
     pub(super) fn config(&self) -> &Config {
         &self.base.config
@@ -124,22 +141,18 @@ impl Opener<'_> {
     }
 
     pub(super) fn backend(&self, found: &Found, device: DeviceChoice, precision: PrecisionChoice) -> Result<Backend> {
-        let device = device.open()?;
-        let load = |precision| self.decoder(found, Backend::new(device.clone(), precision)?);
+        let Hardware { backend, name, failures } = device.open()?;
+        failures.into_iter().for_each(|line| self.monitor.log(line));
+        let load = |precision| self.decoder(found, backend.at(precision)?);
         let precision = match precision.fixed() {
             Some(precision) => precision,
-            None if !device.is_cpu() => Precision::Bf16,
+            None if !backend.device.is_cpu() => Precision::Bf16,
             // The check compares next tokens, which a reward model cannot give.
             None if !found.base.writes() => Precision::Bf16,
             None => precision::choose(found.base_fingerprint, &found.tokenizer, &load, self.environment, self.monitor)?,
         };
-        self.monitor.log(format!(
-            "{} runs on the {} in {}",
-            found.name,
-            DeviceChoice::name_of(&device),
-            precision.name()
-        ));
-        Backend::new(device, precision)
+        self.monitor.log(format!("{} runs on {} ({name}) in {}", found.name, backend.device_name(), precision.name()));
+        backend.at(precision)
     }
 
     pub(super) fn network(&self, found: &Found, backend: Backend) -> Result<Network> {
@@ -161,7 +174,11 @@ impl Opener<'_> {
         let backend = self.backend(found, device, precision.for_scores(device)?)?;
         let head = layout.head(&checkpoint, &found.tokenizer, &backend)?;
         let encoder = Encoder { layout, ..Encoder::new(found.tokenizer.clone(), found.card.clone()) };
-        Ok(Scorer { network: self.network(found, backend)?, head, encoder })
+        self.scorer_of(self.network(found, backend)?, head, encoder)
+    }
+
+    pub(super) fn scorer_of(&self, network: Network, head: Head, encoder: Encoder) -> Result<Scorer> {
+        Ok(Scorer { batch_tokens: self.scoring_tokens(&network.decoder)?, network, head, encoder })
     }
 
     /// The frozen base weights.
@@ -178,8 +195,8 @@ impl Opener<'_> {
             None => {
                 self.models.spare.lock().take();
                 let what = format!("{} in {}", found.name, backend.precision.name());
-                let needed = memory::frozen_bytes(&found.base, backend.precision);
-                memory::check(&backend, needed, &what, "use a smaller model, --precision int8 or a remote one")?;
+                let needed = memory::frozen_bytes(&found.base, &backend);
+                memory::check(&backend, needed, &what, "use a smaller model, a lower --precision or a remote one")?;
                 let base = &found.base;
                 Arc::new(rayon::scope(|_| Decoder::load(base, backend))?)
             }

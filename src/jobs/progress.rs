@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Context;
 use crate::domain::{Rollout, Stop};
+use crate::model::Memory;
 
 pub trait Monitor {
     /// Fails with [`Interrupted`] once the job has been paused or cancelled. `counts` are kept with the job.
@@ -41,6 +42,8 @@ pub struct Progress {
     pub unit: Unit,
     pub tokens_per_second: Option<f64>,
     pub seconds_left: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_memory: Option<Memory>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +75,7 @@ impl fmt::Display for Progress {
             Unit::Percent => write!(f, "{stage} {:.0}%", 100.0 * self.fraction()),
         }?;
         self.tokens_per_second.iter().try_for_each(|rate| write!(f, ", {rate:.0} tokens/s"))?;
+        self.gpu_memory.iter().try_for_each(|memory| write!(f, ", GPU {memory}"))?;
         self.seconds_left.iter().try_for_each(|left| write!(f, ", {}:{:02} left", left / 60, left % 60))
     }
 }

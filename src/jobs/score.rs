@@ -7,12 +7,12 @@ use super::progress::Meter;
 use super::select::{Sieve, distinct};
 use super::{Context, ModelOptions, Report, Score};
 use crate::domain::{Origin, ProblemId, SolutionId};
-use crate::model::{DeviceChoice, Layout, Scorer, Sequence};
+use crate::model::{Layout, Sequence};
 use crate::store::{Key, Kind, Store};
 use crate::text::word;
 
-/// Tokens that are gathered before they are packed, so that few batches are left part full.
-const GATHERED: usize = 16 * Scorer::BATCH_TOKENS;
+/// Batches' worth of tokens that are gathered before they are packed, so that few are left part full.
+const GATHERED: usize = 16;
 
 pub fn check(spec: &Score, store: &Store) -> Result<()> {
     store.set_with_solutions(&spec.set)?;
@@ -46,7 +46,7 @@ pub fn run(spec: &Score, context: &mut Context) -> Result<Report> {
         set: spec.set.clone(),
         model: spec.model.clone(),
         fingerprint: found.fingerprint,
-        device: DeviceChoice::name_of(&backend.device).to_owned(),
+        device: backend.device_name().to_owned(),
         precision: backend.precision,
         layout: word(&scorer.encoder.layout),
     };
@@ -73,7 +73,9 @@ pub fn run(spec: &Score, context: &mut Context) -> Result<Report> {
         }
         // Those that start alike come together, and so into one batch.
         waiting[first..].sort();
-        if index + 1 == problems.len() || waiting.iter().map(|(one, _)| one.tokens.len()).sum::<usize>() >= GATHERED {
+        if index + 1 == problems.len()
+            || waiting.iter().map(|(one, _)| one.tokens.len()).sum::<usize>() >= GATHERED * scorer.batch_tokens
+        {
             scorer.score(&Vec::from_iter(waiting.iter().map(|(sequence, _)| sequence)), |batch| {
                 for (index, scores) in batch {
                     store.put_scores(source.key, waiting[index].1, &scores)?;

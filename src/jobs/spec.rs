@@ -208,7 +208,7 @@ pub struct ModelOptions {
     pub device: DeviceChoice,
     #[arg(long, default_value = "auto")]
     pub precision: PrecisionChoice,
-    /// Memory for the key-value cache. It changes speed, never results [default: 1024, more for large models]
+    /// Memory for the key-value cache. On a CPU it never changes results [default: 1024 or more; half of what a GPU has free]
     #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(1..))]
     pub cache_mb: Option<u32>,
 }
@@ -226,7 +226,7 @@ pub enum PrecisionChoice {
 impl PrecisionChoice {
     /// On the CPU, `auto` is f32 for scores. It costs no more than bf16, and scores should match other tools'.
     pub(super) fn for_scores(self, device: DeviceChoice) -> Result<Self> {
-        Ok(if self == Self::Auto && device.open()?.is_cpu() { Self::F32 } else { self })
+        Ok(if self == Self::Auto && device.open()?.backend.device.is_cpu() { Self::F32 } else { self })
     }
 
     pub(super) fn fixed(self) -> Option<Precision> {

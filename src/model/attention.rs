@@ -1,11 +1,12 @@
 //! The key-value cache, and attention over it in its portable form.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use candle_core::{D, DType, Device, Result, Tensor, bail};
+use candle_core::{D, DType, Device, Result, Tensor};
 
+use super::gpu::{Fused, Launcher, Visits, WIDTHS};
 use super::ops::{pull, with_slices};
 use super::{Backend, Batch, Config, Forest, PAGE, PageId, cpu};
 use crate::domain::Precision;
@@ -24,7 +25,7 @@ enum Storage {
 
 impl Cache {
     pub fn new(config: &Config, backend: &Backend, pages: usize) -> Result<Self> {
-        if backend.fused {
+        if backend.has_cpu_kernels() {
             return Ok(Self(Storage::Packed(cpu::Pages::new(config, backend.precision, pages))));
         }
         let slots =
@@ -37,13 +38,24 @@ impl Cache {
         PAGE * config.layers * 2 * config.kv_heads * config.head_width.next_multiple_of(cpu::LANES) * value
     }
 
-    pub fn copy(&mut self, from: PageId, to: PageId) -> Result<()> {
+    /// Copies pages, each from the first of its pair to the second, as if in turn.
+    pub fn copy(&mut self, copies: &[(PageId, PageId)]) -> Result<()> {
         match &mut self.0 {
-            Storage::Packed(pages) => pages.copy(from, to),
+            Storage::Packed(pages) => copies.iter().for_each(|&(from, to)| pages.copy(from, to)),
+            Storage::Tensors(_) if copies.is_empty() => {}
             Storage::Tensors(layers) => {
+                // All go at once, so each page's last contents are traced to where they were before any copy.
+                let mut origins = BTreeMap::new();
+                for &(from, to) in copies {
+                    origins.insert(to, *origins.get(&from).unwrap_or(&from));
+                }
+                let (device, width) = (layers[0][0].device(), PAGE * layers[0][0].stride()[0]);
+                let from = Tensor::from_iter(origins.values().copied(), device)?;
+                let to = Tensor::from_iter(origins.keys().copied(), device)?.unsqueeze(1)?;
+                let to = to.broadcast_as((origins.len(), width))?.contiguous()?;
                 for slots in layers.iter().flatten() {
-                    let page = slots.narrow(0, from as usize * PAGE, PAGE)?.force_contiguous()?;
-                    slots.slice_set(&page, 0, to as usize * PAGE)?;
+                    let pages = slots.reshape(((), width))?;
+                    pages.scatter_set(&to, &pages.index_select(&from, 0)?, 0)?;
                 }
             }
         }
@@ -56,41 +68,46 @@ pub(super) struct Attention<'a> {
     backend: &'a Backend,
     batch: &'a Batch,
     cache: &'a mut Cache,
-    plan: OnceCell<Result<Plan>>,
+    plan: OnceCell<Plan>,
+    visits: OnceCell<Visits>,
 }
 
 impl<'a> Attention<'a> {
     pub fn new(backend: &'a Backend, batch: &'a Batch, cache: &'a mut Cache) -> Self {
-        Self { backend, batch, cache, plan: OnceCell::new() }
+        Self { backend, batch, cache, plan: OnceCell::new(), visits: OnceCell::new() }
     }
 
     /// Stores `k` and `v`, and attends. All three are [tokens, heads, width], and so is the result.
     pub fn attend(&mut self, layer: usize, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
-        match &mut self.cache.0 {
+        let cache = match &mut self.cache.0 {
             Storage::Packed(pages) => {
                 let attended = with_slices([q, k, v], |qkv| pages.attend(layer, self.batch, qkv))?;
-                Tensor::from_vec(attended, q.shape(), &Device::Cpu)
+                return Tensor::from_vec(attended, q.shape(), &Device::Cpu);
             }
-            Storage::Tensors(layers) => {
-                let plan = plan(&self.plan, self.batch, self.backend)?;
-                let all = |slots: &Tensor, new: &Tensor| {
-                    let places = plan.slots.broadcast_as(new.shape())?.contiguous()?;
-                    slots.scatter_set(&places, &new.contiguous()?, 0)?;
-                    match &plan.past {
-                        Some(past) => Tensor::cat(&[new, &slots.index_select(past, 0)?], 0),
-                        None => Ok(new.clone()),
-                    }
-                };
-                plan.attend(q, &all(&layers[layer][0], k)?, &all(&layers[layer][1], v)?)
-            }
+            Storage::Tensors(layers) => layers[layer].clone(),
+        };
+        if let Some((gpu, visits)) = self.fused(q, k)? {
+            return gpu.attend(visits, &cache, [q, k, v]);
         }
+        let plan = self.plan()?;
+        let all = |slots: &Tensor, new: &Tensor| {
+            let places = plan.slots.broadcast_as(new.shape())?.contiguous()?;
+            slots.scatter_set(&places, &new.contiguous()?, 0)?;
+            match &plan.past {
+                Some(past) => Tensor::cat(&[new, &slots.index_select(past, 0)?], 0),
+                None => Ok(new.clone()),
+            }
+        };
+        plan.attend(q, &all(&cache[0], k)?, &all(&cache[1], v)?)
     }
 
     /// The gradients of [`attend`](Self::attend)'s inputs, from that of its output. `forest` holds this batch.
-    pub fn backward(&self, forest: &Forest, qkv: [&Tensor; 3], gradient: &Tensor) -> Result<[Tensor; 3]> {
-        if !self.backend.fused {
-            let plan = plan(&self.plan, self.batch, self.backend)?;
-            return pull(qkv, gradient, |[q, k, v]| plan.attend(q, k, v));
+    pub fn backward(&self, layer: usize, forest: &Forest, qkv: [&Tensor; 3], gradient: &Tensor) -> Result<[Tensor; 3]> {
+        if let Storage::Tensors(layers) = &self.cache.0 {
+            return match self.fused(qkv[0], qkv[1])? {
+                Some((gpu, visits)) => gpu.attend_backward(visits, &layers[layer], qkv[0], gradient),
+                None => pull(qkv, gradient, |[q, k, v]| self.plan()?.attend(q, k, v)),
+            };
         }
         let [q, k, v] = qkv;
         let (_, kv_heads, width) = k.dims3()?;
@@ -100,13 +117,22 @@ impl<'a> Attention<'a> {
         let tensor = |values, like: &Tensor| Tensor::from_vec(values, like.shape(), &Device::Cpu);
         Ok([tensor(to_q, q)?, tensor(to_k, k)?, tensor(to_v, v)?])
     }
+
+    /// The GPU's kernels, if it has them for these queries and keys.
+    fn fused(&self, q: &Tensor, k: &Tensor) -> Result<Option<(Launcher<'a>, &Visits)>> {
+        let ((_, heads, width), kv_heads) = (q.dims3()?, k.dim(1)?);
+        let gpu = self.backend.gpu(Fused::Attention, q).filter(|_| WIDTHS.contains(&width));
+        let visits = || once(&self.visits, || Visits::new(self.batch, heads / kv_heads, q.device()));
+        gpu.map(|gpu| Ok((gpu, visits()?))).transpose()
+    }
+
+    fn plan(&self) -> Result<&Plan> {
+        once(&self.plan, || Plan::new(self.batch, &self.backend.device))
+    }
 }
 
-fn plan<'a>(cell: &'a OnceCell<Result<Plan>>, batch: &Batch, backend: &Backend) -> Result<&'a Plan> {
-    match cell.get_or_init(|| Plan::new(batch, &backend.device)) {
-        Ok(plan) => Ok(plan),
-        Err(error) => bail!("{error}"),
-    }
+pub(super) fn once<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    cell.get().map_or_else(|| make().map(|made| cell.get_or_init(|| made)), Ok)
 }
 
 /// Who sees whom. Keys are numbered with the batch's own tokens first, so that gradients reach them, then `past`.

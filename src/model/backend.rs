@@ -1,58 +1,56 @@
-//! Where a model runs, and in what arithmetic.
+//! Where a model runs, in what arithmetic, and on which kernels.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use candle_core::{DType, Device};
-use serde::{Deserialize, Serialize};
 
+use super::gpu::Gpu;
 use crate::domain::Precision;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum DeviceChoice {
-    /// The GPU if this build has one that opens, else the CPU
-    #[default]
-    Auto,
-    Cpu,
-    Cuda,
-    Metal,
+#[derive(Clone)]
+pub struct Backend {
+    pub device: Device,
+    pub precision: Precision,
+    pub kernels: Kernels,
 }
 
-impl DeviceChoice {
-    pub fn open(self) -> Result<Device> {
-        let advice = |feature| format!("cannot open a {feature} device; it needs a build with `--features {feature}`");
-        match self {
-            Self::Auto => Ok(Device::new_cuda(0).or_else(|_| Device::new_metal(0)).unwrap_or(Device::Cpu)),
-            Self::Cpu => Ok(Device::Cpu),
-            Self::Cuda => Device::new_cuda(0).with_context(|| advice("cuda")),
-            Self::Metal => Device::new_metal(0).with_context(|| advice("metal")),
-        }
+/// What does the heavy operations.
+#[derive(Clone)]
+pub enum Kernels {
+    Cpu,
+    Gpu(Gpu),
+    /// Plain candle operations, on any device.
+    Portable,
+}
+
+impl Backend {
+    pub fn cpu(precision: Precision) -> Self {
+        Self { device: Device::Cpu, precision, kernels: Kernels::Cpu }
     }
 
-    pub fn name_of(device: &Device) -> &'static str {
-        match device {
+    /// The same device and kernels.
+    pub fn at(&self, precision: Precision) -> Result<Self> {
+        ensure!(
+            self.has_cpu_kernels() || precision != Precision::Int8,
+            "int8 runs only on the CPU; use --precision bf16"
+        );
+        Ok(Self { precision, ..self.clone() })
+    }
+
+    pub fn has_cpu_kernels(&self) -> bool {
+        matches!(self.kernels, Kernels::Cpu)
+    }
+
+    /// The type of activations. The CPU kernels keep them in f32.
+    pub fn dtype(&self) -> DType {
+        if self.has_cpu_kernels() || self.precision == Precision::F32 { DType::F32 } else { DType::BF16 }
+    }
+
+    /// As `--device` names it.
+    pub fn device_name(&self) -> &'static str {
+        match self.device {
             Device::Cpu => "cpu",
             Device::Cuda(_) => "cuda",
             Device::Metal(_) => "metal",
         }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct Backend {
-    pub device: Device,
-    pub precision: Precision,
-    /// Whether heavy operations use the CPU kernels. Otherwise they are plain candle operations, on any device.
-    pub fused: bool,
-}
-
-impl Backend {
-    pub fn new(device: Device, precision: Precision) -> Result<Self> {
-        ensure!(device.is_cpu() || precision != Precision::Int8, "int8 runs only on the CPU; use --precision bf16");
-        Ok(Self { fused: device.is_cpu(), device, precision })
-    }
-
-    /// The type of activations. They stay in f32 on the CPU, where candle's bf16 sums are slow and coarse.
-    pub fn dtype(&self) -> DType {
-        if self.device.is_cpu() || self.precision == Precision::F32 { DType::F32 } else { DType::BF16 }
     }
 }

@@ -23,11 +23,11 @@ enum Kept {
     Input(Tensor),
 }
 
-impl Config {
+impl Decoder {
     /// What one layer's [`Activations`] take for one token.
-    fn activation_bytes(&self) -> usize {
-        let [q, k, v] = self.qkv_widths();
-        4 * (2 * self.hidden + 3 * q + 2 * k + v + 2 * self.intermediate)
+    pub fn activation_bytes(&self) -> usize {
+        let (Config { hidden, intermediate, .. }, [q, k, v]) = (&self.config, self.config.qkv_widths());
+        self.backend.dtype().size_in_bytes() * (2 * hidden + 3 * q + 2 * k + v + 2 * intermediate)
     }
 }
 
@@ -35,7 +35,7 @@ impl<'a> Tape<'a> {
     /// Runs the pass, keeping the activations of as many of its top layers as fit in `bytes`.
     pub fn record(mut pass: Pass<'a>, forest: &'a Forest, bytes: usize) -> Result<Self> {
         let lowest = pass.adapter.map_or(0, |adapter| adapter.shape.layers.start);
-        let whole = pass.depth().saturating_sub(bytes / (pass.batch.len() * pass.decoder.config.activation_bytes()));
+        let whole = pass.depth().saturating_sub(bytes / (pass.batch.len() * pass.decoder.activation_bytes()));
         let mut kept = Vec::new();
         let last = pass.run(|index, layer| match index {
             _ if index < lowest => {}
@@ -83,7 +83,7 @@ impl<'a> Tape<'a> {
             backend.add(to_output, &through_norm(Projection::GateUp, middle, &layer.mlp_norm, &to_gate_up)?)?;
 
         let to_attended = project(Projection::Output, attended, &to_middle)?.reshape(q.shape())?;
-        let [to_q, to_k, to_v] = attention.backward(self.forest, [q, k, &qkv[2]], &to_attended)?;
+        let [to_q, to_k, to_v] = attention.backward(index, self.forest, [q, k, &qkv[2]], &to_attended)?;
         let backwards = sin.neg()?;
         let turn_back = |part: usize, to_turned: &Tensor| {
             let to_normed = backend.rope(to_turned, cos, &backwards)?;

@@ -1,10 +1,10 @@
 //! A model's folder, with any adapters that were trained on it merged in as its tensors are read.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use candle_core::{DType, Tensor};
 
 use super::{Adapter, AdapterShape, Backend, Config, Tokenizer, Weights};
@@ -59,10 +59,13 @@ impl Patch {
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
-        let path = folder.join("config.json");
-        let config = fs::read_to_string(&path).map_err(Into::into).and_then(|json| Config::parse(&json));
-        let config = config.with_context(|| format!("cannot read {}", path.display()))?;
+        let config = Config::read(&folder.join("config.json"))?;
         Ok(Self { config, folder: folder.to_owned(), weights: Weights::in_folder(folder)?, patches: Vec::new() })
+    }
+
+    /// With no files.
+    pub fn random(config: Config) -> Self {
+        Self { weights: Weights::random(&config), config, folder: PathBuf::new(), patches: Vec::new() }
     }
 
     pub fn with(mut self, patch: Option<Patch>) -> Self {

@@ -1,6 +1,7 @@
 //! A model's shape, read from its `config.json`.
 
 use std::f32::consts::TAU;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -61,6 +62,11 @@ struct Rope {
 }
 
 impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let config = std::fs::read_to_string(path).map_err(Into::into).and_then(|json| Self::parse(&json));
+        config.with_context(|| format!("cannot read {}", path.display()))
+    }
+
     pub fn parse(json: &str) -> Result<Self> {
         let family = serde_json::from_str::<Family>(json)?.model_type;
         ensure!(

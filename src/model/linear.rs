@@ -23,7 +23,7 @@ enum Weight {
 impl Linear {
     /// Frozen. `weight` is [outputs, inputs], on the CPU.
     pub fn new(weight: Tensor, bias: Option<Tensor>, backend: &Backend) -> Result<Self> {
-        if !backend.fused {
+        if !backend.has_cpu_kernels() {
             return Ok(Self::dense(weight.to_dtype(backend.dtype())?.to_device(&backend.device)?, bias));
         }
         // The kernel widens as it reads, so bf16 weights give the f32 result in half the memory.

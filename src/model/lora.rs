@@ -44,7 +44,16 @@ struct Term {
     /// Each matrix's [outputs, rank], likewise.
     up: Parameter,
     outputs: Vec<usize>,
-    packed: Option<cpu::LowRank>,
+    /// The two in the activations' type. In f32 they are the parameters themselves.
+    factors: [Tensor; 2],
+    packed: Packed,
+}
+
+/// What the forward pass reads.
+enum Packed {
+    Cpu(cpu::LowRank),
+    /// `up`, scaled, with each matrix's part in columns of its own, so that one product serves them all.
+    Spread(Tensor),
 }
 
 impl Adapter {
@@ -64,14 +73,11 @@ impl Adapter {
                 bytes.as_chunks::<2>().0.iter().map(|&pair| f32::from(i16::from_le_bytes(pair)) / 32_768.0 * bound);
             let down = Tensor::from_vec(values.collect(), (parts.len() * rank, inputs), &backend.device)?;
             let up = Tensor::zeros((outputs.iter().sum(), rank), DType::F32, &backend.device)?;
-            terms.push(Term {
-                down: Parameter::new(down, names.clone().map(|[down, _]| (down, rank)).collect()),
-                up: Parameter::new(up, names.map(|[_, up]| up).zip(outputs.clone()).collect()),
-                outputs,
-                packed: None,
-            });
+            let down = Parameter::new(down, names.clone().map(|[down, _]| (down, rank)).collect());
+            let up = Parameter::new(up, names.map(|[_, up]| up).zip(outputs.clone()).collect());
+            terms.push(Term::new(down, up, outputs, &shape, backend)?);
         }
-        Self { shape, backend: backend.clone(), terms }.refreshed()
+        Ok(Self { shape, backend: backend.clone(), terms })
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
@@ -81,11 +87,7 @@ impl Adapter {
     /// The adapter that its parameters now stand for. The kernels read a packed copy, which a change to them leaves behind.
     pub fn refreshed(&self) -> Result<Self> {
         let term = |Term { down, up, outputs, .. }: &Term| {
-            let inputs = down.tensor.dim(1)?;
-            let pack =
-                || with_slices([&down.tensor, &up.tensor], |[down, up]| cpu::LowRank::pack(down, up, inputs, outputs));
-            let packed = self.backend.fused.then(pack).transpose()?;
-            Ok(Term { down: down.clone(), up: up.clone(), outputs: outputs.clone(), packed })
+            Term::new(down.clone(), up.clone(), outputs.clone(), &self.shape, &self.backend)
         };
         let terms = self.terms.iter().map(term).collect::<Result<_>>()?;
         Ok(Self { shape: self.shape.clone(), backend: self.backend.clone(), terms })
@@ -98,16 +100,14 @@ impl Adapter {
     /// A projection's output `y` for `x`, with the adapter's term added.
     pub(super) fn add(&self, layer: usize, projection: Projection, x: &Tensor, y: Tensor) -> Result<Tensor> {
         let (Some(term), scale) = (self.term(layer, projection), self.shape.scale()) else { return Ok(y) };
-        if let Some(packed) = &term.packed {
-            with_mut(&y, |y| with_slices([x], |[x]| packed.add(x, y, scale)))?;
-            return Ok(y);
+        match &term.packed {
+            Packed::Cpu(packed) => with_mut(&y, |y| with_slices([x], |[x]| packed.add(x, y, scale)))?,
+            Packed::Spread(up) => {
+                let narrow = self.backend.product(x, &term.factors[0].t()?)?;
+                return Ok((y + self.backend.product(&narrow, &up.t()?)?)?);
+            }
         }
-        let narrow = (self.backend.product(x, &term.down.tensor.t()?)? * f64::from(scale))?;
-        let part = |(outputs, ranks): Part| {
-            self.backend.product(&slice(&narrow, 1, &ranks)?, &slice(&term.up.tensor, 0, &outputs)?.t()?)
-        };
-        let parts = term.parts(self.shape.rank).map(part).collect::<Result<Vec<_>, _>>()?;
-        Ok((&y + Tensor::cat(&parts, 1)?.to_dtype(y.dtype())?)?)
+        Ok(y)
     }
 
     /// From the gradient of [`add`](Self::add)'s result, adds to those of its own parameters and to `to_x`.
@@ -119,31 +119,49 @@ impl Adapter {
         sums: &Gradients,
     ) -> Result<()> {
         let Some(term) = self.term(layer, projection) else { return Ok(()) };
-        let (backend, scale, down, up) = (&self.backend, self.shape.scale(), &term.down.tensor, &term.up.tensor);
+        let (backend, scale, [down, up]) = (&self.backend, self.shape.scale(), &term.factors);
         let (narrow, mut to_narrow) = (backend.product(x, &down.t()?)?, Vec::new());
-        for (outputs, ranks) in term.parts(self.shape.rank) {
+        for (outputs, ranks) in parts(&term.outputs, self.shape.rank) {
             let gradient = slice(gradient, 1, &outputs)?;
-            if let Some(sum) = sums.of(up) {
+            if let Some(sum) = sums.of(&term.up.tensor) {
                 backend.add_product(&slice(sum, 0, &outputs)?, &gradient.t()?, &slice(&narrow, 1, &ranks)?, scale)?;
             }
             to_narrow.push(backend.product(&gradient, &slice(up, 0, &outputs)?)?);
         }
         let to_narrow = Tensor::cat(&to_narrow, 1)?;
-        sums.of(down).map_or(Ok(()), |sum| backend.add_product(sum, &to_narrow.t()?, x, scale))?;
+        sums.of(&term.down.tensor).map_or(Ok(()), |sum| backend.add_product(sum, &to_narrow.t()?, x, scale))?;
         Ok(backend.add_product(to_x, &to_narrow, down, scale)?)
     }
 }
 
-/// One matrix's share of a term's outputs, and of its ranks.
-type Part = (Range<usize>, Range<usize>);
-
 impl Term {
-    fn parts(&self, rank: usize) -> impl Iterator<Item = Part> {
-        self.outputs.iter().enumerate().scan(0, move |end, (index, outputs)| {
-            *end += outputs;
-            Some((*end - outputs..*end, index * rank..(index + 1) * rank))
-        })
+    fn new(
+        down: Parameter,
+        up: Parameter,
+        outputs: Vec<usize>,
+        shape: &AdapterShape,
+        backend: &Backend,
+    ) -> Result<Self> {
+        let factors = [down.tensor.to_dtype(backend.dtype())?, up.tensor.to_dtype(backend.dtype())?];
+        let (ranks, inputs) = down.tensor.dims2()?;
+        let packed = if backend.has_cpu_kernels() {
+            Packed::Cpu(with_slices(factors.each_ref(), |[down, up]| cpu::LowRank::pack(down, up, inputs, &outputs))?)
+        } else {
+            let scaled = (&up.tensor * f64::from(shape.scale()))?.to_dtype(backend.dtype())?;
+            let rows = parts(&outputs, shape.rank)
+                .map(|(outputs, own)| slice(&scaled, 0, &outputs)?.pad_with_zeros(1, own.start, ranks - own.end));
+            Packed::Spread(Tensor::cat(&rows.collect::<Result<Vec<_>, _>>()?, 0)?)
+        };
+        Ok(Self { down, up, outputs, factors, packed })
     }
+}
+
+/// Each matrix's share of a term's outputs, and of its ranks.
+fn parts(outputs: &[usize], rank: usize) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    outputs.iter().enumerate().scan(0, move |end, (index, outputs)| {
+        *end += outputs;
+        Some((*end - outputs..*end, index * rank..(index + 1) * rank))
+    })
 }
 
 fn slice(tensor: &Tensor, dimension: usize, range: &Range<usize>) -> candle_core::Result<Tensor> {

@@ -1,4 +1,4 @@
-//! The operations of a layer, and their gradients. Each has a portable candle form, and a fused one that is tested against it.
+//! The operations of a layer, and their gradients. Each has a portable candle form, and fused ones that are tested against it.
 //!
 //! The portable forms are written out because candle's own `rms_norm`, `rope` and `softmax_last_dim` drop gradients
 //! with no error.
@@ -9,11 +9,15 @@ use candle_core::{
     Context, CpuStorage, D, DType, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, Var, bail,
 };
 
+use super::gpu::Fused;
 use super::{Backend, cpu};
 
 impl Backend {
     /// Over the last dimension.
     pub(super) fn rms_norm(&self, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
+        if let Some(gpu) = self.gpu(Fused::Norm, x) {
+            return gpu.rms_norm(x, weight, epsilon);
+        }
         self.choose(
             [x, weight],
             x.shape(),
@@ -28,6 +32,9 @@ impl Backend {
 
     /// `x` is [tokens, heads, width]. `cos` and `sin` are [tokens, 1, width / 2], in f32.
     pub(super) fn rope(&self, x: &Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
+        if let Some(gpu) = self.gpu(Fused::Rope, x) {
+            return gpu.rope(x, cos, sin);
+        }
         let width = x.dim(2)?;
         self.choose(
             [x, cos, sin],
@@ -45,6 +52,9 @@ impl Backend {
 
     /// `x` is [tokens, 2 × width]: the gates, then the values that they scale.
     pub(super) fn swiglu(&self, x: &Tensor) -> Result<Tensor> {
+        if let Some(gpu) = self.gpu(Fused::Activation, x) {
+            return gpu.swiglu(x);
+        }
         let (tokens, width) = (x.dim(0)?, x.dim(1)? / 2);
         self.choose(
             [x],
@@ -62,6 +72,9 @@ impl Backend {
 
     /// Of each row times `sharpness`, in f32.
     pub(super) fn softmax(&self, x: &Tensor, sharpness: f32) -> Result<Tensor> {
+        if let Some(gpu) = self.gpu(Fused::Softmax, x) {
+            return gpu.softmax(x, sharpness);
+        }
         let width = x.dim(1)?;
         self.choose(
             [x],
@@ -82,6 +95,9 @@ impl Backend {
         epsilon: f32,
         gradient: &Tensor,
     ) -> Result<Tensor> {
+        if let Some(gpu) = self.gpu(Fused::Norm, x) {
+            return gpu.rms_norm_backward(x, weight, epsilon, gradient);
+        }
         self.choose(
             [x, weight, gradient],
             x.shape(),
@@ -91,6 +107,9 @@ impl Backend {
     }
 
     pub(super) fn swiglu_backward(&self, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+        if let Some(gpu) = self.gpu(Fused::Activation, x) {
+            return gpu.swiglu_backward(x, gradient);
+        }
         let width = gradient.dim(1)?;
         self.choose(
             [x, gradient],
@@ -102,7 +121,7 @@ impl Backend {
 
     /// `a · b`, in the type of `b`. Either may be a transposed or narrowed view.
     pub(super) fn product(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        if self.fused {
+        if self.has_cpu_kernels() {
             return Tensor::from_vec(with_views([a, b], cpu::product)?, (a.dim(0)?, b.dim(1)?), &Device::Cpu);
         }
         // A GPU takes a transposed operand as it is, and refuses other strides.
@@ -112,9 +131,13 @@ impl Backend {
 
     /// `sum += scale × a · b`, in place.
     pub(super) fn add_product(&self, sum: &Tensor, a: &Tensor, b: &Tensor, scale: f32) -> Result<()> {
-        match self.fused {
-            true => with_mut(sum, |sum| with_views([a, b], |a, b| cpu::add_product(sum, a, b, scale))),
-            false => add_to(sum, &(self.product(a, b)? * f64::from(scale))?),
+        if self.has_cpu_kernels() {
+            return with_mut(sum, |sum| with_views([a, b], |a, b| cpu::add_product(sum, a, b, scale)));
+        }
+        let term = self.product(a, b)?;
+        match self.gpu(Fused::Accumulation, &term) {
+            Some(gpu) => gpu.accumulate(sum, &term, scale),
+            None => add_to(sum, &(term * f64::from(scale))?),
         }
     }
 
@@ -125,7 +148,11 @@ impl Backend {
         kernel: impl FnOnce([&[f32]; N]) -> Vec<f32>,
         portable: impl FnOnce() -> Result<Tensor>,
     ) -> Result<Tensor> {
-        if self.fused { Tensor::from_vec(with_slices(inputs, kernel)?, shape, &Device::Cpu) } else { portable() }
+        if self.has_cpu_kernels() {
+            Tensor::from_vec(with_slices(inputs, kernel)?, shape, &Device::Cpu)
+        } else {
+            portable()
+        }
     }
 }
 
@@ -157,7 +184,7 @@ pub(super) fn add_rows(sum: &Tensor, places: &[u32], rows: &Tensor) -> Result<()
 }
 
 /// Lends the values of f32 CPU tensors, with no copy of those that are contiguous.
-pub fn with_slices<const N: usize, T>(tensors: [&Tensor; N], body: impl FnOnce([&[f32]; N]) -> T) -> Result<T> {
+pub(super) fn with_slices<const N: usize, T>(tensors: [&Tensor; N], body: impl FnOnce([&[f32]; N]) -> T) -> Result<T> {
     let tensors = tensors.iter().map(|tensor| tensor.contiguous()).collect::<Result<Vec<_>>>()?;
     let guards: Vec<_> = tensors.iter().map(Tensor::storage_and_layout).collect();
     let mut slices = [&[][..]; N];
@@ -183,7 +210,7 @@ fn values<'a>(storage: &'a Storage, layout: &Layout) -> Result<&'a [f32]> {
 }
 
 /// Lends the values of a contiguous f32 CPU tensor, to be changed.
-pub fn with_mut(tensor: &Tensor, body: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+pub(super) fn with_mut(tensor: &Tensor, body: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
     struct Change<F>(Cell<Option<F>>);
 
     impl<F: FnOnce(&mut [f32]) -> Result<()>> InplaceOp1 for Change<F> {

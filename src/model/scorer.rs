@@ -9,12 +9,10 @@ pub struct Scorer {
     pub network: Network,
     pub head: Head,
     pub encoder: Encoder,
+    pub batch_tokens: usize,
 }
 
 impl Scorer {
-    /// Past this the products gain no more, and their rows no longer stay in the cache.
-    pub const BATCH_TOKENS: usize = 512;
-
     /// `None` if the solution is too long for the model. It is never cut.
     pub fn encode(&self, problem: &str, steps: &[&str]) -> Result<Option<Sequence>> {
         let sequence = self.encoder.encode(problem, steps)?;
@@ -27,7 +25,7 @@ impl Scorer {
         sequences: &[&Sequence],
         mut take: impl FnMut(Vec<(usize, Vec<f64>)>) -> Result<()>,
     ) -> Result<()> {
-        for (indexes, forest) in Forest::pack(sequences, Self::BATCH_TOKENS) {
+        for (indexes, forest) in Forest::pack(sequences, self.batch_tokens) {
             let logits = rayon::scope(|_| self.head.forward(&self.network.read(&forest)?))?;
             ensure!(
                 !logits.iter().any(|logit| logit.is_nan()),

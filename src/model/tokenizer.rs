@@ -1,10 +1,11 @@
 //! A model's tokenizer, its chat template, and the tokens that end its turn.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Sequence;
 use crate::domain::Frame;
@@ -75,6 +76,23 @@ impl Tokenizer {
             literal,
             end_tokens,
         })
+    }
+
+    /// For random weights: each word, digit and mark of `text` is a token, as far as the vocabulary goes.
+    pub fn stand_in(text: &str, vocabulary: usize) -> Result<Self> {
+        const TOKEN: &str = r" ?\p{L}+|\S|\s";
+        let words = BTreeSet::from_iter(regex::Regex::new(TOKEN)?.find_iter(text).map(|word| word.as_str()));
+        let ids = BTreeMap::from_iter(["<unknown>"].into_iter().chain(words).zip(0..vocabulary));
+        let tokenizer: tokenizers::Tokenizer = json!({
+            "model": {"type": "WordLevel", "vocab": ids, "unk_token": "<unknown>"},
+            "pre_tokenizer": {"type": "Split", "pattern": {"Regex": TOKEN}, "behavior": "Isolated", "invert": false},
+            "decoder": {"type": "Fuse"},
+        })
+        .to_string()
+        .parse()
+        .map_err(Error::from_boxed)?;
+        let (chat_template, bos_token, eos_token, end_tokens) = Default::default();
+        Ok(Self { literal: tokenizer.clone(), tokenizer, chat_template, bos_token, eos_token, end_tokens })
     }
 
     /// The tokens of a whole prompt. Only the frame can hold special tokens: in `problem` and `prefix` they are text.

@@ -12,6 +12,9 @@ use candle_core::{DType, Device, Tensor};
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 
+use super::Config;
+use super::random::noise;
+
 /// What a model's weights may be called, best first. Sharded ones have an [`index_of`] that name.
 pub const FILES: [&str; 2] = ["model.safetensors", "pytorch_model.bin"];
 
@@ -44,6 +47,8 @@ enum Place {
     Safetensors(Arc<File>, u64, TensorInfo),
     /// candle reads a PyTorch pickle without running it.
     Pickle(Arc<PthTensors>, DType),
+    /// Of this shape.
+    Random(Vec<usize>),
 }
 
 impl Weights {
@@ -69,6 +74,12 @@ impl Weights {
         Ok(Self { files, tensors })
     }
 
+    /// Made up as they are read, at the sizes that keep activations near 1.
+    pub fn random(config: &Config) -> Self {
+        let tensors = config.tensors().into_iter().map(|(name, shape)| (name, Place::Random(shape)));
+        Self { files: Vec::new(), tensors: tensors.collect() }
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.tensors.keys().map(String::as_str)
     }
@@ -77,6 +88,10 @@ impl Weights {
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor>> {
         match self.tensors.get(name) {
             None => Ok(None),
+            Some(Place::Random(shape)) => Ok(Some(match shape[..] {
+                [_, inputs] => noise(name, shape, (inputs as f32).sqrt().recip())?,
+                _ => (noise(name, shape, 0.1)? + 1.0)?,
+            })),
             Some(Place::Pickle(file, _)) => Ok(file.get(name)?),
             Some(Place::Safetensors(file, start, info)) => {
                 let mut bytes = vec![0; info.data_offsets.1 - info.data_offsets.0];
@@ -90,6 +105,7 @@ impl Weights {
         self.tensors.values().all(|place| match place {
             Place::Safetensors(.., info) => info.dtype == safetensors::Dtype::BF16,
             Place::Pickle(_, dtype) => *dtype == DType::BF16,
+            Place::Random(_) => true,
         })
     }
 

@@ -4,21 +4,31 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use candle_core::{Device, Tensor};
-use rayon::prelude::*;
+use candle_core::Tensor;
 
 use super::scheduler::{Limits, Scheduler};
 use super::{Completion, Ending, Engine, Request, Sample};
 use crate::domain::Decoding;
-use crate::model::{Adapter, Batch, Cache, Decoder, Network, PAGE, Tokenizer, cpu, with_slices};
+use crate::model::{Adapter, Batch, Cache, Decoder, Draw, Network, PAGE, Tokenizer};
 
-/// Past about 200 rows the products gain no more, and each further row only takes cache.
-const ROWS: usize = 256;
-const BATCH_TOKENS: usize = 384;
 /// The samples of a prompt start together, so more than this would wait long for room.
 const FORKS: usize = 16;
-/// Rows of logits alive at once. Each is as wide as the vocabulary.
-const LOGIT_ROWS: usize = 96;
+
+/// How much an engine holds, and does at once.
+#[derive(Debug, Clone, Copy)]
+pub struct Room {
+    pub cache_bytes: usize,
+    /// Samples in flight, and tokens in a batch.
+    pub rows: usize,
+    pub tokens: usize,
+    /// Rows of logits alive at once. Each is as wide as the vocabulary.
+    pub logit_rows: usize,
+}
+
+impl Room {
+    /// Past about 200 rows the products gain no more, and each further row only takes cache.
+    pub const CPU: Self = Self { cache_bytes: 1 << 30, rows: 256, tokens: 384, logit_rows: 96 };
+}
 
 struct Row {
     sample: Sample,
@@ -32,6 +42,7 @@ pub struct LocalEngine {
     tokenizer: Arc<Tokenizer>,
     /// The tokens that the cache holds.
     capacity: usize,
+    logit_rows: usize,
     cache: Cache,
     scheduler: Scheduler<Row>,
     batch: Batch,
@@ -41,13 +52,16 @@ pub struct LocalEngine {
 }
 
 impl LocalEngine {
-    pub fn new(Network { decoder, adapter }: Network, tokenizer: Arc<Tokenizer>, cache_bytes: usize) -> Result<Self> {
+    pub fn new(Network { decoder, adapter }: Network, tokenizer: Arc<Tokenizer>, room: Room) -> Result<Self> {
+        let Room { cache_bytes, rows, tokens, logit_rows } = room;
+        let rows = rows.max(FORKS);
         let pages = cache_bytes / Cache::page_bytes(&decoder.config, decoder.backend.precision);
-        let pages = pages.min(ROWS * decoder.config.context.div_ceil(PAGE));
+        let pages = pages.min(rows * decoder.config.context.div_ceil(PAGE));
         Ok(Self {
             capacity: pages * PAGE,
             cache: Cache::new(&decoder.config, &decoder.backend, pages)?,
-            scheduler: Scheduler::new(Limits { pages, rows: ROWS, tokens: BATCH_TOKENS }),
+            scheduler: Scheduler::new(Limits { pages, rows, tokens: tokens.max(rows) }),
+            logit_rows,
             batch: Batch::default(),
             outputs: Vec::new(),
             pieces: HashMap::new(),
@@ -61,18 +75,16 @@ impl LocalEngine {
     fn draw(&self, hidden: &Tensor) -> Result<Vec<u32>> {
         let turns: Vec<_> = self.scheduler.turns().collect();
         let mut tokens = Vec::with_capacity(turns.len());
-        for turns in turns.chunk_by(|a, b| a.output / LOGIT_ROWS == b.output / LOGIT_ROWS) {
+        for turns in turns.chunk_by(|a, b| a.output / self.logit_rows == b.output / self.logit_rows) {
             let first = turns[0].output;
             let rows = Tensor::new(&self.outputs[first..=turns[turns.len() - 1].output], hidden.device())?;
-            let logits = self.decoder.logits(&hidden.index_select(&rows, 0)?)?.to_device(&Device::Cpu)?;
-            let width = self.decoder.config.vocabulary;
-            let drawn = with_slices([&logits], |[logits]| {
-                let draws = turns.par_iter().map_init(Vec::new, |scratch, turn| {
-                    let (row, logits) = (turn.sample, &logits[(turn.output - first) * width..][..width]);
-                    cpu::draw(logits, &row.decoding, uniform(row.sample.seed, turn.drawn), scratch)
-                });
-                draws.collect::<Option<Vec<_>>>()
-            })?;
+            let logits = self.decoder.logits(&hidden.index_select(&rows, 0)?)?;
+            let draws = Vec::from_iter(turns.iter().map(|turn| Draw {
+                row: turn.output - first,
+                decoding: turn.sample.decoding,
+                uniform: uniform(turn.sample.sample.seed, turn.drawn),
+            }));
+            let drawn = self.decoder.backend.draw(&logits, &draws)?;
             tokens.extend(drawn.context("the model's logits are not numbers: its weights may be damaged")?);
         }
         Ok(tokens)
@@ -123,9 +135,7 @@ impl Engine for LocalEngine {
             let completion = row.finish(&self.tokenizer, tokens, prompt, piece, full).transpose();
             completion.map(|completion| finished.push(completion)).is_none()
         });
-        for (from, to) in copies {
-            self.cache.copy(from, to)?;
-        }
+        self.cache.copy(&copies)?;
         finished.into_iter().collect()
     }
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 pub use completer::{Completer, Kind};
 pub use ending::Ending;
-pub use local::LocalEngine;
+pub use local::{LocalEngine, Room};
 pub use remote::{Remote, RemoteEngine};
 
 use crate::domain::Decoding;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Place;
-use super::protocol::{self, Ask, Frame, Hello, Request};
+use super::protocol::{Ask, Frame, Hello, Request};
 use crate::jobs::Progress;
 
 /// How long another process may hold the workspace without answering. It may be sweeping after a crash.
@@ -33,7 +33,7 @@ impl Client {
         let (deadline, mut started) = (Instant::now() + PATIENCE, None::<Child>);
         loop {
             if let Some((client, hello)) = Self::greet(place)? {
-                if hello.build == protocol::build() {
+                if hello.build == crate::build() {
                     // It is this process's child until one of them ends, and must not be left a zombie.
                     started.map(|mut server| std::thread::spawn(move || server.wait()));
                     return Ok(client);
@@ -42,7 +42,7 @@ impl Client {
                     !hello.busy,
                     "stepherd {} is working in this workspace, and this is {}: wait for it, or run `stepherd stop`",
                     hello.build,
-                    protocol::build()
+                    crate::build()
                 );
                 Self::stop(place)?;
             }

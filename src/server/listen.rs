@@ -10,7 +10,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use super::protocol::{self, Frame, Hello, Request};
+use super::protocol::{Frame, Hello, Request};
 use super::{Place, Queue, Workspace};
 use crate::jobs::Progress;
 use crate::store::Store;
@@ -66,7 +66,7 @@ async fn accept(listener: UnixListener, workspace: &Arc<Workspace>) -> Result<()
     while last_busy.elapsed() < LINGER {
         tokio::select! {
             accepted = listener.accept() => if let Ok((stream, _)) = accepted {
-                let hello = Hello { build: protocol::build(), pid: std::process::id(), busy: busy() };
+                let hello = Hello { build: crate::build(), pid: std::process::id(), busy: busy() };
                 tokio::spawn(converse(stream, hello, workspace.clone()));
             },
             _ = terminate.recv() => break,

@@ -29,12 +29,6 @@ pub struct Hello {
     pub busy: bool,
 }
 
-/// The version and the features, so that a CPU server never takes a CUDA client's job.
-pub fn build() -> String {
-    let features = [(cfg!(feature = "cuda"), "+cuda"), (cfg!(feature = "metal"), "+metal")];
-    [crate::VERSION].into_iter().chain(features.iter().filter(|(on, _)| *on).map(|(_, name)| *name)).collect()
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Frame<T> {
     Progress(Progress),

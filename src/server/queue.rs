@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
 use crate::jobs::{Context, Counts, Interrupted, JobSpec, Models, Monitor, Progress, Report};
+use crate::model::Memory;
 use crate::store::{Key, Kind, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -296,7 +297,8 @@ impl Slot {
 
     fn enter(&mut self, state: JobState, store: &Store) -> Result<()> {
         self.job.state = state;
-        (self.job.progress.tokens_per_second, self.job.progress.seconds_left) = (None, None);
+        let Progress { tokens_per_second, seconds_left, gpu_memory, .. } = &mut self.job.progress;
+        (*tokens_per_second, *seconds_left, *gpu_memory) = (None, None, None);
         if !state.is_active() {
             self.environment = Environment::default();
         }
@@ -337,9 +339,10 @@ struct Watcher<'a> {
 }
 
 impl Monitor for Watcher<'_> {
-    fn report(&self, progress: Progress, counts: Option<&Counts>) -> Result<()> {
+    fn report(&self, mut progress: Progress, counts: Option<&Counts>) -> Result<()> {
         if !self.remote {
             drop(self.queue.urgent.write());
+            progress.gpu_memory = Memory::of_gpu();
         }
         let slot = &mut self.queue.slots.lock()[self.index];
         let before = std::mem::replace(&mut slot.job.progress, progress);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Tensor};
 
-use super::optimiser::{Optimiser, Step, squared_norm};
+use super::optimiser::{Optimiser, Step};
 use crate::model::{Adapter, Card, Checkpoint, Forest, Gradients, Head, Network, Parameter, Patch, Sequence, Weights};
 
 const STATE: &str = "optimiser.safetensors";
@@ -40,7 +40,7 @@ impl Learner {
         };
         let in_head = head.iter().flat_map(Head::parameters).collect();
         Ok(Self {
-            optimiser: Optimiser::new(body, in_head, network.decoder.backend.fused)?,
+            optimiser: Optimiser::new(body, in_head, network.decoder.backend.clone())?,
             network,
             head,
             limits,
@@ -128,7 +128,8 @@ impl Learner {
         let squares = self.tensors().map(|named| {
             let (name, now) = named?;
             let start = start(&name)?.with_context(|| format!("{name} has no start"))?;
-            squared_norm(&(&now - start.to_dtype(DType::F32)?.to_device(now.device())?)?)
+            let change = (&now - start.to_dtype(DType::F32)?.to_device(now.device())?)?;
+            Ok(self.network.decoder.backend.squared_norm(&[&change])?)
         });
         Ok(squares.sum::<Result<f64>>()?.sqrt())
     }

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use candle_core::Tensor;
 
-use crate::model::cpu::{Adam, sum_of_squares};
-use crate::model::{Gradients, Parameter, Weights, with_mut, with_slices};
+use crate::model::cpu::Adam;
+use crate::model::{Backend, Gradients, Parameter, Weights};
 
 const BETAS: [f32; 2] = [0.9, 0.999];
 const EPSILON: f32 = 1e-8;
@@ -26,7 +26,7 @@ pub struct Step {
 pub struct Optimiser {
     pub gradients: Gradients,
     slots: Vec<Slot>,
-    fused: bool,
+    backend: Backend,
 }
 
 struct Slot {
@@ -36,14 +36,14 @@ struct Slot {
 }
 
 impl Optimiser {
-    pub fn new(body: Vec<Parameter>, head: Vec<Parameter>, fused: bool) -> Result<Self> {
+    pub fn new(body: Vec<Parameter>, head: Vec<Parameter>, backend: Backend) -> Result<Self> {
         let slot = |(parameter, in_head): (Parameter, bool)| {
             let zeros = || parameter.tensor.zeros_like().map(|zeros| parameter.holding(zeros));
             Ok(Slot { moments: [zeros()?, zeros()?], parameter, in_head })
         };
         let gradients = Gradients::zeros(body.iter().chain(&head))?;
         let all = body.into_iter().map(|one| (one, false)).chain(head.into_iter().map(|one| (one, true)));
-        Ok(Self { gradients, slots: all.map(slot).collect::<Result<_>>()?, fused })
+        Ok(Self { gradients, slots: all.map(slot).collect::<Result<_>>()?, backend })
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
@@ -51,8 +51,8 @@ impl Optimiser {
     }
 
     pub fn gradient_norm(&self) -> Result<f64> {
-        let squares = self.parameters().map(|parameter| squared_norm(self.gradient(parameter)?));
-        Ok(squares.sum::<Result<f64>>()?.sqrt())
+        let gradients = self.parameters().map(|parameter| self.gradient(parameter)).collect::<Result<Vec<_>>>()?;
+        Ok(self.backend.squared_norm(&gradients)?.sqrt())
     }
 
     /// Uses the gradients up. `norm` is theirs.
@@ -71,7 +71,7 @@ impl Optimiser {
                 epsilon: EPSILON,
             };
             let tensors = [&parameter.tensor, self.gradient(parameter)?, &first.tensor, &second.tensor];
-            if self.fused { fused(adam, tensors) } else { portable(adam, tensors) }?;
+            self.backend.adam(adam, tensors)?;
         }
         Ok(())
     }
@@ -93,37 +93,4 @@ impl Optimiser {
     fn gradient(&self, parameter: &Parameter) -> Result<&Tensor> {
         self.gradients.of(&parameter.tensor).context("a parameter has no gradient")
     }
-}
-
-pub(super) fn squared_norm(tensor: &Tensor) -> Result<f64> {
-    match tensor.device().is_cpu() {
-        true => Ok(with_slices([tensor], |[values]| sum_of_squares(values))?),
-        false => Ok(tensor.sqr()?.sum_all()?.to_scalar::<f32>()?.into()),
-    }
-}
-
-fn fused(adam: Adam, [weights, gradient, first, second]: [&Tensor; 4]) -> candle_core::Result<()> {
-    with_mut(weights, |weights| {
-        with_mut(gradient, |gradient| {
-            with_mut(first, |first| {
-                with_mut(second, |second| {
-                    adam.update(weights, gradient, first, second);
-                    Ok(())
-                })
-            })
-        })
-    })
-}
-
-fn portable(adam: Adam, [weights, gradient, first, second]: [&Tensor; 4]) -> candle_core::Result<()> {
-    let times = |tensor: &Tensor, factor: f32| tensor * f64::from(factor);
-    let blend = |moment: &Tensor, term: &Tensor, beta: f32| {
-        moment.slice_set(&(times(moment, beta)? + times(term, 1.0 - beta)?)?, 0, 0)
-    };
-    let clipped = times(gradient, adam.clip)?;
-    blend(first, &clipped, adam.betas[0])?;
-    blend(second, &clipped.sqr()?, adam.betas[1])?;
-    let change = (times(first, adam.rate)? / second.sqrt()?.affine(adam.correction.into(), adam.epsilon.into())?)?;
-    weights.slice_set(&(times(weights, adam.decay)? - change)?, 0, 0)?;
-    gradient.zero_set()
 }

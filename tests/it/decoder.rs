@@ -7,7 +7,7 @@ use candle_nn::VarBuilder;
 use candle_transformers::models::{llama, mistral, qwen2, qwen3};
 use serde_json::{Value, from_value};
 use stepherd::domain::Precision;
-use stepherd::model::{Backend, Batch, Cache, Checkpoint, Config, Decoder, PAGE, PageId};
+use stepherd::model::{Backend, Batch, Cache, Checkpoint, Config, Decoder, Kernels, PAGE, PageId};
 
 use crate::support::tiny;
 
@@ -47,7 +47,7 @@ pub fn oracle(config: Value, tensors: HashMap<String, Tensor>) -> Oracle {
 }
 
 pub fn backend(precision: Precision, fused: bool) -> Backend {
-    Backend { fused, ..Backend::new(Device::Cpu, precision).unwrap() }
+    Backend { kernels: if fused { Kernels::Cpu } else { Kernels::Portable }, ..Backend::cpu(precision) }
 }
 
 fn load(family: &str, dtype: DType, backend: Backend) -> Decoder {
@@ -149,7 +149,7 @@ fn shared_and_copied_pages_give_the_logits_of_private_ones() {
             decoder.logits(&decoder.forward(batch, cache, None).unwrap()).unwrap().to_vec2().unwrap()
         };
         let mut shared = run(&batch, &mut cache).split_off(first.len());
-        cache.copy(2, 3).unwrap();
+        cache.copy(&[(2, 3)]).unwrap();
         let mut fork = Batch::default();
         fork.push(&[9], second.len(), &[0, 3]);
         shared.extend(run(&fork, &mut cache));

@@ -4,6 +4,8 @@ mod audits;
 mod corrections;
 mod crashes;
 mod decoder;
+mod devices;
+mod faults;
 mod files;
 mod gradients;
 mod jobs;

@@ -6,7 +6,7 @@ use candle_core::DType;
 use serde_json::{Value, json};
 use stepherd::domain::{Decoding, Precision};
 use stepherd::model::{Adapter, AdapterShape, Checkpoint, Decoder, Head, Network, Sequence, Tokenizer};
-use stepherd::sampling::{Ending, Engine, LocalEngine, Request, Sample};
+use stepherd::sampling::{Ending, Engine, LocalEngine, Request, Room, Sample};
 use stepherd::training::ppo::{Episode, Estimator, Objective};
 use stepherd::training::{Learner, Limits, Step};
 
@@ -31,7 +31,9 @@ fn toy(estimator: Estimator, shuffled: bool) -> f64 {
         Objective { estimator, temperature: 0.5, kl: 0.01, clip: 0.2, gamma: 1.0, lambda: 0.95, value_weight: 0.1 };
     let (mut random, mut share) = (fastrand::Rng::with_seed(1), 0.0);
     for iteration in 0..40 {
-        let mut engine = LocalEngine::new(learner.network.clone(), tokenizer.clone(), 1 << 22).unwrap();
+        let mut engine =
+            LocalEngine::new(learner.network.clone(), tokenizer.clone(), Room { cache_bytes: 1 << 22, ..Room::CPU })
+                .unwrap();
         let samples = (0..32).map(|index| Sample { ticket: 0, seed: iteration * 32 + index }).collect();
         let decoding = Decoding { temperature: objective.temperature, top_p: 1.0, max_tokens: 6 };
         engine.submit(Request { prompt: vec![0, 11], samples, decoding, ending: Ending::Never }).unwrap();

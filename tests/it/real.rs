@@ -9,10 +9,11 @@ use serde_json::json;
 use stepherd::domain::{Decoding, Precision};
 use stepherd::model::hub::{self, Wanted};
 use stepherd::model::{Backend, Checkpoint, DEFAULT_MODEL, Decoder, Template, Tokenizer};
-use stepherd::sampling::{Ending, Engine, LocalEngine, Request, Sample};
+use stepherd::sampling::{Ending, Engine, LocalEngine, Request, Room, Sample};
 
 use crate::jobs::{rollouts, wait_for_progress};
-use crate::support::{Bench, gguf, http, shared, solutions, until};
+use crate::support::pty::Pty;
+use crate::support::{Bench, gguf, http, json_lines, shared, solutions, until};
 
 const SMALL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -40,12 +41,11 @@ fn greedy_text_matches_candle_transformers() {
     }
     let expected = tokenizer.continuation(&tokens, prompt.len()).unwrap();
 
-    let decoder =
-        Decoder::load(&Checkpoint::open(&folder).unwrap(), Backend::new(Device::Cpu, Precision::F32).unwrap());
+    let decoder = Decoder::load(&Checkpoint::open(&folder).unwrap(), Backend::cpu(Precision::F32));
     let mut engine = LocalEngine::new(
         stepherd::model::Network { decoder: Arc::new(decoder.unwrap()), adapter: None },
         tokenizer,
-        1 << 28,
+        Room { cache_bytes: 1 << 28, ..Room::CPU },
     )
     .unwrap();
     let decoding = Decoding { temperature: 0.0, top_p: 1.0, max_tokens: 48 };
@@ -72,6 +72,35 @@ fn gsm8k_goes_to_the_same_labels_by_command_line_and_by_keys() {
     crate::terminal::work_by_keys(&keys, "ten.jsonl", "", 2, 4);
     keys.check_labels("g", "l", 4);
     assert_eq!(rollouts(&keys, "g", "l"), rollouts(&commands, "g", "l"));
+}
+
+#[test]
+#[ignore = "needs the default model"]
+fn the_readmes_commands_work_in_turn() {
+    let bench = Bench::online();
+    let problems = [
+        ("Ana has 7 pens and buys 5 more. She gives away 3. How many are left?", 9),
+        ("A bus has 6 rows of 4 seats, and 5 seats are empty. How many are taken?", 19),
+        ("Four friends share 28 sweets equally, and each eats 2. How many does each have left?", 5),
+        ("A rope of 30 metres loses 8 metres and is then cut in half. How long is each half?", 11),
+        ("Tickets cost 3 dollars. What change is there from 20 dollars after buying 4?", 8),
+    ];
+    bench.write("problems.jsonl", &json_lines(problems.map(|(text, gold)| json!({ "problem": text, "answer": gold }))));
+    let commands = include_str!("../../README.md").lines().filter_map(|line| line.strip_prefix("stepherd "));
+    let mut said = String::new();
+    for line in commands {
+        if line.starts_with("review") {
+            let mut terminal = Pty::stepherd(&bench, line);
+            terminal.press("", "reviewed");
+            terminal.press("gggggggggggg", "");
+            assert!(terminal.end("q"));
+        } else {
+            said += &bench.ok(line);
+        }
+    }
+    let exported = std::fs::read_to_string(bench.path("labels.jsonl")).unwrap();
+    assert!(exported.contains("true") && exported.contains("false"), "{exported}");
+    assert!(said.contains("recall") && said.contains("weighted"), "{said}");
 }
 
 #[test]

@@ -6,7 +6,6 @@ use anyhow::{Context as _, Result};
 
 use super::spec::Ppo;
 use crate::domain::{Candidate, Decoding, Digest, Frame, Origin, Outcome, ProblemId, Record, Rollout, Stop};
-use crate::jobs::engines::local_engine;
 use crate::jobs::generate::candidate;
 use crate::jobs::grading::Grader;
 use crate::jobs::select::Chosen;
@@ -47,7 +46,8 @@ impl Sampler<'_> {
     ) -> Result<Vec<Attempt>> {
         let (spec, store) = (self.spec, context.store);
         let (n, temperature) = iteration.map_or((1, 0.0), |_| (spec.n, spec.draws.temperature));
-        let mut engine = local_engine(network.clone(), self.tokenizer.clone(), spec.common.options.cache_mb)?;
+        let mut engine =
+            context.opener().local_engine(network.clone(), self.tokenizer.clone(), spec.common.options.cache_mb)?;
         let (decoding, mut asked) = (Decoding { temperature, ..spec.draws.decoding() }, Vec::new());
         for (one, group) in problems.iter().zip(0u64..) {
             let problem = one.problem(store)?;

@@ -15,12 +15,11 @@ use crate::jobs::models::Found;
 use crate::jobs::{Context, Interrupted, ModelOptions, Opener, PrecisionChoice, Report, memory};
 use crate::model::{Adapter, AdapterShape, Card, Decoder, Head, Lora, Network, Parameter};
 use crate::store::Key;
-use crate::training::{Learner, Limits, Schedule, Step};
+use crate::training::{Learner, Schedule, Step};
 
 const CHECKPOINT: Duration = Duration::from_secs(60);
 /// A slow checkpoint is written less often, so that they take at most about this share of the time.
 const CHECKPOINT_SHARE: f64 = 0.05;
-const ACTIVATION_BYTES: usize = 2 << 30;
 
 /// An adapter's learning rate, in each kind of training.
 pub(in crate::jobs) const REWARD_RATE: f64 = 6e-4;
@@ -90,8 +89,9 @@ pub(in crate::jobs) fn start(
         }
     } else {
         let decoder = opener.decoder(found, backend.clone())?;
-        // The gradient goes back through a transposed copy of each adapted layer.
-        let needed = memory::frozen_bytes(&base, backend.precision) / base.config.layers * shape.layers.len();
+        // On the CPU, the gradient goes back through a transposed copy of each adapted layer.
+        let copied = if backend.has_cpu_kernels() { shape.layers.len() } else { 0 };
+        let needed = memory::frozen_bytes(&base, &backend) / base.config.layers * copied;
         memory::check(
             &backend,
             needed,
@@ -106,9 +106,8 @@ pub(in crate::jobs) fn start(
         (_, Some(Role::Prm | Role::Orm)) => Some(crate::model::Layout::Trl.head(&base, &found.tokenizer, backend)?),
         _ => Some(Head::zeros(base.config.hidden, backend)?),
     };
-    let spare = ACTIVATION_BYTES.min(memory::free_bytes() / 8);
-    let activation_bytes = tuning.activation_mb.map_or(spare, |mb| (mb as usize) << 20);
-    Learner::new(network, head, Limits { batch_tokens: tuning.batch_tokens as usize, activation_bytes })
+    let limits = opener.limits(&network.decoder, tuning.batch_tokens, tuning.activation_mb)?;
+    Learner::new(network, head, limits)
 }
 
 /// A training job's model and its place in the run.

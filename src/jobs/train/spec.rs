@@ -91,10 +91,10 @@ pub struct Tuning {
     pub clip: f64,
     #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = |text: &str| between(text, 0.0, 1e3))]
     pub weight_decay: f64,
-    /// Tokens that go through the model together. A longer solution goes alone, and whole
-    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
-    pub batch_tokens: u32,
-    /// Memory for activations. Layers that do not fit are computed twice, with the same result [default: up to 2048]
+    /// Tokens that go through the model together. A longer solution goes alone, and whole [default: 1024 on a CPU]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub batch_tokens: Option<u32>,
+    /// Memory for activations. Layers that do not fit are computed twice, with the same result [default: up to 2048 on a CPU]
     #[arg(long, value_name = "MB")]
     pub activation_mb: Option<u32>,
     /// Updates between checkpoints [default: about a minute's worth]
