@@ -11,7 +11,7 @@ use super::{ModelOptions, Opener, Sampling};
 use crate::domain::{Digest, Frame, Precision, Sampler};
 use crate::environment::Environment;
 use crate::model::hub::Wanted;
-use crate::model::{Network, Template, Tokenizer};
+use crate::model::{Network, Scorer, Template, Tokenizer};
 use crate::sampling::{Completer, Engine, LocalEngine, Remote, RemoteEngine};
 
 pub struct Opened {
@@ -71,6 +71,12 @@ impl Opener<'_> {
         let sampler =
             Sampler { model, fingerprint, device, precision, frame, decoding: sampling.draws.decoding(), seed };
         Ok(Completer::new(engine, tokenizer, sampler))
+    }
+
+    /// On the sampler's device and in its precision, so that the two share their weights where they have one base.
+    pub(super) fn scorer_beside(&self, found: &Found, sampler: &Sampler) -> Result<Scorer> {
+        let ModelOptions { device, precision, .. } = ModelOptions::like(&sampler.device, sampler.precision);
+        self.scorer(found, None, device, precision)
     }
 
     /// Samples as an earlier run did, whatever the defaults are now.

@@ -8,7 +8,7 @@ use super::beam::Beams;
 use super::engines::check_unchanged;
 use super::progress::Meter;
 use super::select::{Chosen, Sieve};
-use super::{Context, Generate, ModelOptions};
+use super::{Context, Generate};
 use crate::domain::{Candidate, Guide, Origin, Provenance, Record, Rollout, Splitter, Steps};
 use crate::sampling::{Completer, Kind as SampleKind};
 use crate::store::{Kind, Row, Store};
@@ -40,10 +40,7 @@ pub fn run(spec: &Generate, context: &mut Context) -> Result<()> {
         }
         _ => opener.completer(&spec.model, &spec.sampling, spec.selection.seed)?,
     };
-    // In the generator's precision, so that the two share their weights where they have one base.
-    let ModelOptions { device, precision, .. } =
-        ModelOptions::like(&completer.sampler().device, completer.sampler().precision);
-    let scorer = found.as_ref().map(|found| opener.scorer(found, None, device, precision)).transpose()?;
+    let scorer = found.as_ref().map(|found| opener.scorer_beside(found, completer.sampler())).transpose()?;
     let beams = scorer.as_ref().map(|scorer| Beams::new(scorer, spec.n as usize, spec.width as usize)).transpose()?;
     for one in &problems {
         let cannot = || format!("problem {} of {} is too long", one.number(), spec.set);

@@ -204,11 +204,9 @@ impl Try {
 }
 
 impl Trial {
-    /// In the completer's precision, so that the two share their weights where they have one base.
     fn score(&mut self, problem: &str, versions: &[(Steps, usize)], sampler: &Sampler, opener: &Opener) -> Result<()> {
         let Some(model) = &self.model else { return Ok(()) };
-        let ModelOptions { device, precision, .. } = ModelOptions::like(&sampler.device, sampler.precision);
-        let scorer = opener.scorer(&opener.find(model)?, None, device, precision)?;
+        let scorer = opener.scorer_beside(&opener.find(model)?, sampler)?;
         ensure!(!scorer.encoder.is_outcome(), "{model} scores whole solutions, and not steps");
         for (side, (steps, step)) in self.sides.iter_mut().zip(versions).filter(|(_, (_, step))| *step > 0) {
             let sequence = scorer.encode(problem, &Vec::from_iter(steps.iter().take(*step)))?;
