@@ -1,23 +1,18 @@
 #!/usr/bin/env bash
-# Improves the 360M model by RFT and three kinds of PPO, on 640 samples each, for docs/results.md.
-# Usage: experiments/policies.sh WORKSPACE, after verifier.sh has run there.
+# Improves the 360M model by two rounds of step PPO under the defaults, for docs/results.md.
+# Usage: experiments/policies.sh WORKSPACE, after `stepherd run laptop` there.
 set -euo pipefail
 
 export STEPHERD_WORKSPACE=$1
-tokens=(--max-tokens 256)
 # The last two only spare some recomputation.
-ppo=(practice --sample 160 "${tokens[@]}" --batch-tokens 3000 --activation-mb 4500)
-paper=(--advantage gae --rewards sum --rate 2e-4)
+ppo=(--reward process --max-tokens 256 --batch-tokens 3000 --activation-mb 4500)
 
-stepherd merge train t3 --name practice
-stepherd merge test t5 --name held-out
-stepherd train rft practice --sample 80 "${tokens[@]}" --name rft
-stepherd train ppo "${ppo[@]}" "${paper[@]}" --reward mawps-orm --name outcome
-stepherd train ppo "${ppo[@]}" "${paper[@]}" --reward mawps-prm-2 --name paper
-stepherd train ppo "${ppo[@]}" --reward mawps-prm-2 --name step
+stepherd train ppo practice "${ppo[@]}" --name long
+stepherd merge train practice --name both
+stepherd train ppo both --model long --sample 672 --seed 1 "${ppo[@]}" --name longer
 
-stepherd eval held-out "${tokens[@]}" --name start
-for model in rft outcome paper step; do
-  stepherd eval held-out --model "$model" "${tokens[@]}" --name "after-$model"
+stepherd eval test --max-tokens 256 --name start
+for model in long longer; do
+  stepherd eval test --model "$model" --max-tokens 256 --name "after-$model"
 done
-stepherd compare start after-rft after-outcome after-paper after-step --by template
+stepherd compare start after-long after-longer --by template
