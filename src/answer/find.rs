@@ -5,19 +5,22 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::run_on::own_part;
 use super::sentence::{Sentence, Shape, closing_brace, trim};
 use super::token::{Commas, tokens};
 use super::{MAX_ANSWER_BYTES, Reading, pattern};
-use crate::domain::Answer;
+use crate::domain::{Answer, reply_start};
 
 /// Markers tried, counting from the end.
 const MAX_MARKERS: usize = 64;
-/// Places tried where a new question might begin.
-const MAX_QUESTIONS: usize = 8;
 /// How much of the end of a response a guess reads.
 const GUESS_BYTES: usize = 1000;
 /// Room for the answer and a closing remark or two. A value further back is only working.
 const GUESS_SENTENCES: usize = 3;
+/// The rule's name for an answer in one box.
+const BOXED: &str = "boxed";
+/// An emoji or a bullet, with the invisible characters that join and style emoji.
+const PICTOGRAM: &str = r"(?u:[\p{Extended_Pictographic}•✓\u{fe0f}\u{200d}\u{1f3fb}-\u{1f3ff}])";
 
 pub struct Found {
     pub answer: Answer,
@@ -36,44 +39,23 @@ impl Found {
             is_weak: false,
         })
     }
+
+    pub fn is_boxed(&self) -> bool {
+        self.rule == BOXED
+    }
 }
 
 pub fn find(response: &str, reading: Reading) -> Option<Found> {
-    let text = own_part(response);
-    marked(text).or_else(|| (reading == Reading::Guess).then(|| guess(text))?)
-}
-
-/// The response without any new question that it runs on into.
-fn own_part(response: &str) -> &str {
-    static NEW_QUESTION: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(concat!(
-            r"\n[ #*\[]*(?:(?:New |Next )?(?:Question|Problem|Exercise|Q|User|Human|Instruction)",
-            r" ?[0-9]*(?:\**:|\]|\.|\** *\r?\n))",
-            r"| Question:|<\|(?:im_start|im_end|endoftext|eot_id)\|>|</s>|\? *\r?\n"
-        ))
-    });
-    static ASKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i-u)\b(?:how (?:many|much|long|far|old)|what)\b"));
-    static REFLECTS: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i-u)\b(?:wait|but|hmm|so|we|i|let|check|actually|answer|boxed)\b"));
-    let ends = NEW_QUESTION.find_iter(response).filter_map(|boundary| {
-        let before = &response[..boundary.start()];
-        if !boundary.as_str().starts_with('?') {
-            return Some((before, boundary.as_str().contains("Question")));
-        }
-        // With no heading, only a line that reads like a word problem counts, and not the solver's own doubt.
-        let (earlier, line) = before.rsplit_once('\n')?;
-        let is_problem = line.contains(|c: char| c.is_ascii_digit()) && ASKS.is_match(line) && !REFLECTS.is_match(line);
-        is_problem.then_some((earlier, false))
-    });
-    // Working that stopped with no answer must not take the next question's either.
-    let is_complete = |&(before, is_headed): &(&str, bool)| {
-        (is_headed && before.ends_with('\n') && before.contains('=')) || marked(before).is_some()
-    };
-    ends.take(MAX_QUESTIONS).find(is_complete).map_or(response, |(before, _)| before)
+    let start = reply_start(response, false)?;
+    let reply = own_part(&response[start..]);
+    let mut found = marked(reply).or_else(|| (reading == Reading::Guess).then(|| guess(reply))?)?;
+    found.answer.span.start += start;
+    found.answer.span.end += start;
+    Some(found)
 }
 
 /// The last marked answer.
-fn marked(text: &str) -> Option<Found> {
+pub fn marked(text: &str) -> Option<Found> {
     static MARKER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\boxed|\\fbox|####|A:|[Aa]nswer|ANSWER"));
     let markers: Vec<_> = MARKER.find_iter(text).map(|marker| marker.range()).collect();
     let mut weak = None;
@@ -123,7 +105,7 @@ fn boxes(text: &str, markers: &[Range<usize>]) -> Option<Found> {
     static OR: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\bor\b"));
     let (last, earlier) = markers.split_last()?;
     let (contents, end) = box_contents(text, last)?;
-    let mut found = Found::new(text, contents, "boxed")?;
+    let mut found = Found::new(text, contents, BOXED)?;
     found.is_weak = found.answer.text == "answer";
     let mut parts = vec![found.answer.text.clone()];
     let (mut next_start, mut joiner) = (last.start, ", ");
@@ -172,7 +154,10 @@ fn bare_line(text: &str, marker: Range<usize>) -> Option<Found> {
     let (line, later) = after.split_once('\n').unwrap_or((after, ""));
     let is_hashes = &text[marker.clone()] == "####";
     let starts_line = before.trim_end_matches(' ').is_empty() || before.trim_end_matches(' ').ends_with('\n');
-    if !is_hashes && (!starts_line || later.trim_start().starts_with("B:")) {
+    // `A:` may also name an option or a point, and then `B:` or more working follows.
+    let next_line = later.trim_start().lines().next().unwrap_or_default();
+    let goes_on = next_line.starts_with("B:") || next_line.contains(char::is_numeric);
+    if !is_hashes && (!starts_line || goes_on) {
         return None;
     }
     let line_end = marker.end + line.len();
@@ -192,9 +177,11 @@ fn after_answer(text: &str, marker: Range<usize>) -> Option<Found> {
             r" (?:(?:is|are|(?:would|should|must|will) be)\b|=)[ *]*:?"
         ))
     });
-    static LABEL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^[*_"]*(?: ?[:：](?:\*\*)?| [-–—] |[ \r]*\n)"#));
+    static LABEL: LazyLock<Regex> =
+        LazyLock::new(|| pattern(&format!(r#"^[*_"]*(?: *{PICTOGRAM}+[*_]*)?(?: ?[:：](?:\*\*)?| [-–—] |[ \r]*\n)"#)));
     static LABEL_START: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r#"(?i-u)(?:^|[\n.,:!{]|\bso|\bthus)[ #*_"-]*(?:(?:the|my|our) )?\**(?:(?:final|correct)[ _])?$"#)
+        let opening = format!(r#"(?:^|[\n.,:!{{]|\bso|\bthus)(?:[ #*_">-]|(?u:→|⇒)|{PICTOGRAM})*"#);
+        pattern(&format!(r"(?i-u){opening}(?:(?:the|my|our) )?\**(?:(?:final|correct)[ _])?$"))
     });
     static SUPPOSES: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(

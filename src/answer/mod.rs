@@ -5,12 +5,14 @@
 
 mod algebra;
 mod calculation;
+mod closing;
 mod compare;
 mod find;
 mod glyph;
 mod literal;
 mod parse;
 mod region;
+mod run_on;
 mod sentence;
 #[cfg(test)]
 mod tests;
@@ -25,13 +27,14 @@ use std::collections::HashMap;
 use regex::Regex;
 
 pub use self::calculation::{Calculation, calculations};
+pub use self::closing::terminal_steps;
 pub use self::compare::Parsed;
 use self::compare::{Comparison, compare};
 use self::find::find;
 use crate::domain::{Answer, Outcome, Verdict};
 
-/// Raised whenever a change can alter a verdict; stored with labels.
-pub const VERSION: u32 = 1;
+/// Raised whenever a change can alter a verdict or which steps are terminal. Stored labels are then graded again.
+pub const VERSION: u32 = 2;
 
 /// A longer answer or gold is undecided.
 const MAX_ANSWER_BYTES: usize = 1000;
@@ -90,9 +93,9 @@ pub fn equivalent(a: &str, b: &str) -> Option<bool> {
     Parsed::new(a).equivalent(&Parsed::new(b))
 }
 
-/// Whether a step marks the final answer, and so is terminal.
-pub fn marks_answer(step: &str) -> bool {
-    find(step, Reading::Stated).is_some()
+/// Whether a text states an answer.
+pub fn marks_answer(text: &str) -> bool {
+    find(text, Reading::Stated).is_some()
 }
 
 fn pattern(source: &str) -> Regex {

@@ -109,7 +109,7 @@ pub fn trim(text: &str, mut span: Range<usize>) -> Range<usize> {
 }
 
 fn is_pictogram(symbol: char) -> bool {
-    matches!(symbol, '•' | '\u{2500}'..='\u{27bf}' | '\u{fe0f}' | '\u{1f300}'..='\u{1faff}')
+    matches!(symbol, '•' | '\u{2500}'..='\u{27bf}' | '\u{2b00}'..='\u{2bff}' | '\u{fe0f}' | '\u{1f300}'..='\u{1faff}')
 }
 
 fn classify(text: &str) -> Option<Kind> {
@@ -263,6 +263,9 @@ impl<'a> Sentence<'a> {
         while let Some(piece) = self.pieces.get(end) {
             let paused = self.pieces[end - 1].pauses;
             let after_word = self.word(end - 1).is_some() && end > start + 1;
+            if !paused && self.is_worked_on(start, end) {
+                return self.clause_end(end);
+            }
             end = match &piece.kind {
                 // A second candidate stays in, so that a hedge is never read as its first half.
                 Kind::Or if self.word(end + 1) == Some("so") => break,
@@ -279,6 +282,35 @@ impl<'a> Sentence<'a> {
             };
         }
         end
+    }
+
+    /// Whether the words from `index` on do arithmetic to the value at `start`, as in "4 less than n".
+    ///
+    /// "5 more than Tom" and "40% of the class" do not: they answer with their number.
+    fn is_worked_on(&self, start: usize, index: usize) -> bool {
+        let is = |index, list| self.word(index).is_some_and(|word| word::among(word, list));
+        let is_part =
+            || self.written(&(start..index)).contains(['/', '%']) || self.written(&(start..index)).contains("frac");
+        let mut operand = match self.word(index) {
+            Some("times" | "below" | "above" | "mod" | "modulo" | "choose" | "root") => index + 1,
+            Some("of") if is_part() => index + 1,
+            Some("to") if is(index + 2, "power") || is(index + 3, "power") => return true,
+            Some("raised") => return is(index + 1, "to"),
+            Some(word) if word::is_comparative(word) && is(index + 1, "than") => index + 2,
+            _ => return false,
+        };
+        if is(operand, "the") {
+            operand += 1;
+        }
+        let is_mathematics =
+            self.is(operand, &Kind::Value) && !self.written(&(operand..operand + 1)).starts_with("zero");
+        let is_plain_product = is(index, "times") && operand == index + 1 && is_mathematics;
+        (is_mathematics && !is_plain_product) || self.word(operand).is_some_and(word::is_operation)
+    }
+
+    /// The end of the clause that the piece at `index` is in.
+    fn clause_end(&self, index: usize) -> usize {
+        (index..self.pieces.len()).find(|&index| self.pieces[index].pauses).map_or(self.pieces.len(), |last| last + 1)
     }
 
     fn word_belongs(&self, word: &str, index: usize) -> bool {

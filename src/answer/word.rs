@@ -78,6 +78,16 @@ pub fn is_qualifier(word: &str) -> bool {
     )
 }
 
+/// Words that, before "than", add to a value or take from it.
+pub fn is_comparative(word: &str) -> bool {
+    among(word, "less more fewer greater smaller larger bigger higher lower")
+}
+
+/// Words that stand for a calculation, as in "3 times the sum of a and b".
+pub fn is_operation(word: &str) -> bool {
+    among(word, "twice double triple sum product difference quotient square cube reciprocal")
+}
+
 /// Words that make a bound of the value directly after them.
 pub fn is_bound(word: &str) -> bool {
     among(word, "over under above below")

@@ -9,6 +9,7 @@ mod rollout;
 mod score;
 mod split;
 mod steps;
+mod thinking;
 mod training;
 mod verdict;
 
@@ -21,5 +22,6 @@ pub use rollout::{Decoding, Frame, Graded, Override, Precision, Rollout, Sampler
 pub use score::Aggregate;
 pub use split::Splitter;
 pub use steps::{Edit, Steps};
+pub use thinking::{ends_in_thinking, reply_start};
 pub use training::{ModelInfo, Point, Role};
 pub use verdict::{Answer, Outcome, Verdict};

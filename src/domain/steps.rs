@@ -64,6 +64,11 @@ impl Steps {
         self.spans.iter().map(|&(start, end)| &self.text[start..end])
     }
 
+    /// Where each step lies in the text, in bytes.
+    pub fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+        self.spans.iter().map(|&(start, end)| start..end)
+    }
+
     /// Where each step ends in the text, in bytes.
     pub fn ends(&self) -> impl Iterator<Item = usize> {
         self.spans.iter().map(|&(_, end)| end)
