@@ -45,8 +45,11 @@ impl Environment {
 
     /// The parts of the user's configuration that `T` has.
     pub fn configuration<T: DeserializeOwned + Default>(&self) -> Result<T> {
-        let Some(path) = self.config_file().filter(|path| path.exists()) else { return Ok(T::default()) };
-        let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        // The usual file need not exist. One that the user has named must, or a slip would pass for "no remotes".
+        let is_named = self.get("STEPHERD_CONFIG").is_some();
+        let Some(path) = self.config_file().filter(|path| is_named || path.exists()) else { return Ok(T::default()) };
+        let source = if is_named { ", which STEPHERD_CONFIG names" } else { "" };
+        let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}{source}", path.display()))?;
         // The parser's own message quotes the line, and someone may have put a key there.
         toml::from_str(&text).map_err(|error| {
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;

@@ -160,6 +160,23 @@ impl Cli {
 }
 
 impl Command {
+    /// Whether a workspace that is named and missing is made. A command that needs something to be there already fails
+    /// instead, since the path is then a slip. The starter is the exception, as an empty workspace shows it.
+    pub(super) fn may_create_workspace(&self) -> bool {
+        let set = match self {
+            Self::List | Self::Check | Self::Backup(_) | Self::Rm(_) | Self::Jobs { .. } | Self::Stop => None,
+            Self::Why(_) | Self::Try(_) | Self::Mark(_) | Self::Gold(_) | Self::Override(_) | Self::Regrade(_) => None,
+            Self::Compare(_) => None,
+            Self::Export(export) => export.set.as_ref(),
+            Self::Verify(shown) => Some(&shown.spec.set),
+            Self::Audit(shown) => Some(&shown.spec.set),
+            Self::Agreement(shown) => Some(&shown.spec.set),
+            Self::Report(report) => Some(&report.set),
+            _ => return true,
+        };
+        set.is_some_and(|set| set == crate::server::STARTER)
+    }
+
     pub(super) fn opening(self) -> Option<Opening> {
         Some(match self {
             Self::Verify(shown) => Opening::Study(Study::Verify(shown.spec)),

@@ -46,7 +46,8 @@ impl Console for Terminal {
 
     fn note(&self, text: &str) {
         self.bar.take().inspect(ProgressBar::finish_and_clear);
-        eprintln!("{}", printable(text));
+        // `eprintln!` would panic once the terminal has closed, and a recipe goes on after that.
+        writeln!(std::io::stderr(), "{}", printable(text)).ok();
     }
 
     fn progress(&self, progress: Progress) -> Result<()> {

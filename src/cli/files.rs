@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
 
 use super::{Run, datasets};
-use crate::disk::replace;
+use crate::disk::{Scratch, replace};
 use crate::domain::{Name, Record};
 use crate::environment::Environment;
 use crate::filter::Filter;
@@ -40,7 +40,7 @@ pub struct Import {
 #[derive(Debug, clap::Args)]
 pub struct Export {
     #[arg(required_unless_present = "model")]
-    set: Option<String>,
+    pub set: Option<String>,
     /// Write this trained model, with any adapter merged in, to the new folder that -o names
     #[arg(long, value_name = "M", requires = "output", conflicts_with_all = ["set", "format", "labels", "scores", "filter"])]
     model: Option<String>,
@@ -105,7 +105,7 @@ pub fn import(import: Import, run: &Run) -> Result<()> {
 }
 
 /// The server reads the file itself, so a pipe, or anything else that only this process can see, is copied first.
-fn local(file: &Path, spooled: &mut Option<NamedTempFile>) -> Result<InputFile> {
+fn local(file: &Path, spooled: &mut Option<Scratch>) -> Result<InputFile> {
     let (mut source, name): (Box<dyn Read>, _) = match file.to_str() {
         Some("-") => (Box::new(std::io::stdin()), "stdin".to_owned()),
         _ => (Box::new(File::open(file)?), file.display().to_string()),
@@ -114,9 +114,11 @@ fn local(file: &Path, spooled: &mut Option<NamedTempFile>) -> Result<InputFile> 
     let path = match file.canonicalize() {
         Ok(path) if name != "stdin" && path.is_file() && !path.starts_with("/dev/fd") => path,
         _ => {
-            let copy = spooled.insert(NamedTempFile::new()?);
-            std::io::copy(&mut source, copy)?;
-            copy.path().to_owned()
+            let folder = std::path::absolute(std::env::temp_dir())?;
+            let path = spooled.insert(Scratch::within(&folder)?).path();
+            let mut copy = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+            std::io::copy(&mut source, &mut copy)?;
+            path.to_owned()
         }
     };
     Ok(InputFile { path, name })

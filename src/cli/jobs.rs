@@ -13,7 +13,7 @@ use crate::environment::Environment;
 use crate::jobs::{Interrupted, JobSpec};
 use crate::report::columns;
 use crate::server::protocol::{Control, Curves, Log, Status, Submit, Wait};
-use crate::server::{self, Action, Client, Event, JobState};
+use crate::server::{self, Action, Client, Event, JobState, Place};
 use crate::text::one_line;
 
 #[derive(Debug, clap::Args)]
@@ -95,7 +95,7 @@ pub fn manage(command: Option<Command>, run: &Run) -> Result<()> {
 }
 
 pub fn stop(run: &Run) -> Result<()> {
-    let stopped = Client::stop(&run.place()?)?;
+    let stopped = run.workspace.is_none_or(Place::exists) && Client::stop(&run.place()?)?;
     let words = if stopped { "The server has stopped, and any jobs are paused." } else { "No server was running." };
     run.report(&serde_json::json!({ "stopped": stopped }), |_| words.to_owned())
 }

@@ -13,11 +13,12 @@ mod sets;
 mod trial;
 mod upkeep;
 
+use std::cell::OnceCell;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
 
 use args::{Bench, Command};
@@ -55,7 +56,17 @@ pub fn main() -> ExitCode {
 
 impl Cli {
     pub fn run(self, console: &dyn Console) -> Result<()> {
-        let run = Run { workspace: self.workspace.as_deref(), json: self.json, console };
+        self.run_with(&OnceCell::new(), console)
+    }
+
+    /// In a workspace that is already open, whatever `-w` says.
+    pub fn run_in(self, place: Place, console: &dyn Console) -> Result<()> {
+        self.run_with(&place.into(), console)
+    }
+
+    fn run_with(self, place: &OnceCell<Place>, console: &dyn Console) -> Result<()> {
+        let may_create = self.command.as_ref().is_none_or(Command::may_create_workspace);
+        let run = Run { workspace: self.workspace.as_deref(), may_create, place, json: self.json, console };
         match self.command {
             Some(command) => command.run(&run),
             None => crate::tui::run(run.place()?, None),
@@ -119,7 +130,7 @@ impl Command {
                 let bench::Divergence { tokens, precision, mean_kl } = found;
                 format!("{} differs from f32 by a mean KL of {mean_kl:.5} over {tokens} tokens", precision.name())
             }),
-            Self::Serve => crate::server::serve(&run.place()?),
+            Self::Serve => crate::server::serve(),
             Self::Fetch { wanted } => fetch::serve(&wanted),
         }
     }
@@ -128,14 +139,29 @@ impl Command {
 /// What every command has to work with.
 #[derive(Clone, Copy)]
 struct Run<'a> {
+    /// The folder that the user named, if any.
     workspace: Option<&'a Path>,
+    may_create: bool,
+    /// It is opened once, so that all of a command's requests reach one workspace even if the folder is moved.
+    place: &'a OnceCell<Place>,
     json: bool,
     console: &'a dyn Console,
 }
 
 impl Run<'_> {
     fn place(&self) -> Result<Place> {
-        Place::find(self.workspace)
+        if let Some(place) = self.place.get() {
+            return Ok(place.clone());
+        }
+        if let Some(folder) = self.workspace {
+            ensure!(
+                self.may_create || Place::exists(folder),
+                "No workspace there: {}. Check the path, or make one with `stepherd init` or `stepherd import`",
+                folder.display()
+            );
+        }
+        let place = Place::find(self.workspace)?;
+        Ok(self.place.get_or_init(|| place).clone())
     }
 
     fn ask<A: Ask>(&self, request: A) -> Result<A::Reply> {

@@ -35,7 +35,7 @@ pub struct Destination {
 
 #[derive(Debug, clap::Args)]
 pub struct Report {
-    set: String,
+    pub set: String,
     #[command(flatten)]
     to: Destination,
 }

@@ -105,6 +105,9 @@ pub enum Origin {
         /// How it was asked to be read.
         #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
         options: serde_json::Value,
+        /// A hash of the files' bytes. Format 2 recorded none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        content: Option<Digest>,
     },
     Generated {
         from: String,

@@ -1,13 +1,13 @@
 //! A model's folder, with any adapters that were trained on it merged in as its tensors are read.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use candle_core::{DType, Tensor};
 
 use super::{Adapter, AdapterShape, Backend, Config, Tokenizer, Weights};
+use crate::disk::fingerprint;
 use crate::domain::Digest;
 
 #[derive(Clone)]
@@ -83,7 +83,7 @@ impl Checkpoint {
 
     /// A hash of every byte of [`files`](Self::files), so a model is the same wherever it is kept.
     pub fn fingerprint(&self) -> Result<Digest> {
-        fingerprint(&self.files())
+        fingerprint(self.files())
     }
 
     /// On the CPU. `None` if the model has none of that name.
@@ -112,12 +112,4 @@ impl Checkpoint {
     fn all_weights(&self) -> impl Iterator<Item = &Weights> {
         [&self.weights].into_iter().chain(self.patches.iter().map(|patch| &patch.weights))
     }
-}
-
-pub(super) fn fingerprint(files: &[PathBuf]) -> Result<Digest> {
-    let mut hasher = blake3::Hasher::new();
-    for path in files {
-        hasher.update_reader(File::open(path)?)?;
-    }
-    Ok(hasher.finalize().into())
 }

@@ -46,7 +46,7 @@ impl Entailment {
             tokenizer,
             class,
             context: config.max_position_embeddings,
-            fingerprint: super::checkpoint::fingerprint(&weights.files)?,
+            fingerprint: crate::disk::fingerprint(&weights.files)?,
         })
     }
 

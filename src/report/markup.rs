@@ -5,7 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Sheet, Table};
 use crate::formats::guard;
-use crate::text::one_line;
+use crate::text::{one_line, printable};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -22,13 +22,15 @@ pub enum Format {
 impl Format {
     pub fn render(self, sheets: &[Sheet]) -> Result<String> {
         let each = |sheet: fn(&Sheet) -> String| Vec::from_iter(sheets.iter().map(sheet)).join("\n");
-        Ok(match self {
+        let rendered = match self {
             Self::Text => each(text),
             Self::Markdown => each(markdown),
             Self::Latex => each(latex),
             Self::Csv => csv(sheets)?,
             Self::Html => super::html::page(sheets)?,
-        })
+        };
+        // No format's own markup has a control code, so any that is here came from users' text.
+        Ok(printable(&rendered))
     }
 }
 

@@ -51,11 +51,7 @@ impl Client {
                 Some(None) => std::thread::sleep(Duration::from_millis(2)),
                 // Another server holds the lock, and is starting or ending.
                 Some(Some(status)) if status.success() => {
-                    ensure!(
-                        Instant::now() < deadline,
-                        "{} is in use, perhaps from another machine",
-                        place.folder.display()
-                    );
+                    ensure!(Instant::now() < deadline, in_use(place));
                     std::thread::sleep(Duration::from_millis(50));
                     started = None;
                 }
@@ -71,11 +67,21 @@ impl Client {
 
     /// Ends the server, of any version, and waits until its jobs are paused. `false` if there was none.
     pub fn stop(place: &Place) -> Result<bool> {
-        let Some((mut client, hello)) = Self::greet(place)? else { return Ok(false) };
+        let is_locked = || anyhow::Ok(matches!(place.lock_file()?.try_lock(), Err(TryLockError::WouldBlock)));
+        let deadline = Instant::now() + PATIENCE;
+        // A server that holds the lock and does not answer is starting, ending, or about to replace a deleted socket.
+        let (mut client, hello) = loop {
+            match Self::greet(place)? {
+                Some(greeted) => break greeted,
+                None if !is_locked()? => return Ok(false),
+                None => ensure!(Instant::now() < deadline, in_use(place)),
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        };
         kill_process(Pid::from_raw(hello.pid as i32).context("the server gave no process id")?, Signal::TERM)?;
         client.stream.read_to_end(&mut Vec::new()).ok();
         // Its socket closes a moment before its files do. Another client may start the next server meanwhile.
-        while matches!(place.lock_file()?.try_lock(), Err(TryLockError::WouldBlock)) && Self::greet(place)?.is_none() {
+        while is_locked()? && Self::greet(place)?.is_none() {
             std::thread::sleep(Duration::from_millis(2));
         }
         Ok(true)
@@ -131,10 +137,15 @@ impl std::fmt::Display for Lost {
     }
 }
 
+fn in_use(place: &Place) -> String {
+    format!("{} is in use, perhaps from another machine", place.folder.display())
+}
+
 /// The server writes to its standard output only why it could not start.
 fn start(place: &Place) -> Result<Child> {
     let mut command = Command::new(crate::executable()?);
+    // The path is there for `ps` to show. The folder itself goes as an open file.
     command.arg("serve").arg("-w").arg(&place.folder).current_dir("/");
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(place.log_file()?);
+    command.stdin(place.as_stdin()?).stdout(Stdio::piped()).stderr(place.log_file()?);
     command.spawn().context("cannot start the workspace's server")
 }

@@ -1,6 +1,7 @@
 //! The server process: its socket, its connections, and when it ends.
 
-use std::fs::TryLockError;
+use std::fs::{File, TryLockError};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,10 +18,13 @@ use crate::store::Store;
 
 /// How long it stays with no client and no job. Long enough for a script's next command to find the model loaded.
 const LINGER: Duration = Duration::from_secs(5);
+/// How often it looks whether it is idle, and whether its folder and its socket are still there.
+const WATCH_EVERY: Duration = Duration::from_millis(200);
 const MAX_REQUEST_BYTES: u64 = 16 << 20;
 
 /// Runs until it is idle or told to stop. It ends at once, and well, if another server has the workspace.
-pub fn serve(place: &Place) -> Result<()> {
+pub fn serve() -> Result<()> {
+    let place = Place::enter_from_stdin()?;
     let lock = place.lock_file()?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => return Ok(()),
@@ -28,42 +32,59 @@ pub fn serve(place: &Place) -> Result<()> {
     }
     // Leaves the terminal's session, so that closing the terminal or pressing Ctrl-C does not reach the jobs.
     rustix::process::setsid().ok();
-    rayon::ThreadPoolBuilder::new().start_handler(|_| yield_to_others()).build_global()?;
+    rayon::ThreadPoolBuilder::new().start_handler(|_| yield_to_browsing()).build_global()?;
     let store = Arc::new(Store::open(&place.folder)?);
-    let (queue, socket) = (Queue::open(store.clone())?, place.socket()?);
+    let queue = Queue::open(store.clone())?;
+    let socket = place.socket()?;
     let preview_folder = socket.with_extension("starter");
     // More than a small machine has cores, since cold rows wait for the disk.
     let readers = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().max(6)).build()?;
     let workspace = Arc::new(Workspace { store, queue, preview: None.into(), preview_folder, readers });
 
-    // Only the holder of the lock comes here, so a socket that exists is a dead server's.
-    std::fs::remove_file(&socket).ok();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(async { accept(UnixListener::bind(&socket)?, &workspace).await });
+    let served = runtime.block_on(accept(&place, &lock, &socket, &workspace));
     std::fs::remove_file(&socket).ok();
-    workspace.queue.shut_down();
+    // Once the workspace has been deleted there is nothing to save, and the folder may hold a new one.
+    if place.still_has(&lock) {
+        workspace.queue.shut_down();
+    }
     std::fs::remove_dir_all(&workspace.preview_folder).ok();
-    served.and(workspace.store.close())?;
-    runtime.shutdown_background();
-    let store = workspace.store.clone();
-    drop(workspace);
-    Arc::into_inner(store).map_or(Ok(()), Store::settle)?;
+    if place.still_has(&lock) {
+        served.and(workspace.store.close())?;
+        runtime.shutdown_background();
+        let store = workspace.store.clone();
+        drop(workspace);
+        Arc::into_inner(store).map_or(Ok(()), Store::settle)?;
+    }
     // The database and the lock must go together, and a request that is still being answered holds the first.
     std::process::exit(0)
 }
 
-/// Model work runs at a lower priority than browsing. Only Linux has a priority for each thread.
-fn yield_to_others() {
+/// Model work runs at a slightly lower priority than browsing. Only Linux has a priority for each thread.
+///
+/// At this niceness a job still gets four fifths of the time that another program's thread gets. At 10 it would get a
+/// tenth, and crawl on a shared machine.
+fn yield_to_browsing() {
     #[cfg(target_os = "linux")]
-    rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10).ok();
+    rustix::process::nice(1).ok();
 }
 
-async fn accept(listener: UnixListener, workspace: &Arc<Workspace>) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+async fn accept(place: &Place, lock: &File, socket: &Path, workspace: &Arc<Workspace>) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    // Only the holder of the lock comes here, so a socket that exists is a dead server's.
+    std::fs::remove_file(socket).ok();
+    let mut listener = UnixListener::bind(socket)?;
     let mut last_busy = Instant::now();
     // Each connection, and each request still being answered, holds the workspace.
     let busy = || Arc::strong_count(workspace) > 1 || workspace.queue.is_active();
-    while last_busy.elapsed() < LINGER {
+    while last_busy.elapsed() < LINGER && place.still_has(lock) {
+        // Cleaners of temporary folders delete sockets. `Place::socket` makes their folder again too.
+        if !socket.exists()
+            && let Ok(again) = place.socket().and_then(|socket| Ok(UnixListener::bind(socket)?))
+        {
+            listener = again;
+        }
         tokio::select! {
             accepted = listener.accept() => if let Ok((stream, _)) = accepted {
                 let hello = Hello { build: crate::build(), pid: std::process::id(), busy: busy() };
@@ -71,7 +92,7 @@ async fn accept(listener: UnixListener, workspace: &Arc<Workspace>) -> Result<()
             },
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-            () = tokio::time::sleep(LINGER / 10) => {}
+            () = tokio::time::sleep(WATCH_EVERY) => {}
         }
         if busy() {
             last_busy = Instant::now();
@@ -130,8 +151,14 @@ impl Outlet {
         self.offer(output(&serde_json::to_vec(reply)?)?)
     }
 
-    fn offer(&self, frame: Vec<u8>) -> Result<()> {
+    /// Fails once the client has gone, so that work which nobody waits for stops.
+    pub fn check_wanted(&self) -> Result<()> {
         ensure!(!self.0.is_closed(), "the client left");
+        Ok(())
+    }
+
+    fn offer(&self, frame: Vec<u8>) -> Result<()> {
+        self.check_wanted()?;
         self.0.try_send(frame).ok();
         Ok(())
     }

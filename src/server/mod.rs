@@ -19,8 +19,10 @@ pub use client::{Client, Event};
 pub use listen::serve;
 pub use place::Place;
 pub use queue::{Action, Job, JobState};
+pub use starter::STARTER;
 
-use crate::store::Store;
+use crate::domain::SetInfo;
+use crate::store::{SetWriter, Store};
 use queue::Queue;
 
 /// What requests are answered from.
@@ -65,5 +67,11 @@ impl Workspace {
             }
         }
         check(&self.store)
+    }
+
+    /// Publishes a set, unless a job has claimed its name or that of any labels or scores that came with it.
+    fn publish(&self, writer: SetWriter) -> Result<SetInfo> {
+        let _names = self.queue.hold_names(&writer.new_names())?;
+        writer.publish(&[])
     }
 }

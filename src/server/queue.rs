@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use jiff::Timestamp;
-use parking_lot::{Condvar, Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
@@ -108,12 +108,14 @@ pub struct Queue {
     held: RwLock<()>,
     /// Held shared by the requests that local jobs wait for.
     urgent: RwLock<()>,
+    /// Held from checking that a name is free until it has been taken.
+    naming: Mutex<()>,
 }
 
 impl Queue {
     pub fn open(store: Arc<Store>) -> Result<Arc<Self>> {
-        let (models, slots, stopped, held, urgent) = Default::default();
-        let queue = Self { store, models, slots, stopped, held, urgent };
+        let (models, slots, stopped, held, urgent, naming) = Default::default();
+        let queue = Self { store, models, slots, stopped, held, urgent, naming };
         queue.load().map(|()| Arc::new(queue))
     }
 
@@ -173,9 +175,17 @@ impl Queue {
         unclaimed(&self.slots.lock(), output)
     }
 
+    /// Fails if a job will write any of these names. No job can claim one until the guard is dropped.
+    pub fn hold_names(&self, names: &[(Kind, String)]) -> Result<MutexGuard<'_, ()>> {
+        let naming = self.naming.lock();
+        all_unclaimed(&self.slots.lock(), names)?;
+        Ok(naming)
+    }
+
+    /// The caller holds the job's names, and has checked that the store has none of them.
     pub fn submit(self: &Arc<Self>, spec: JobSpec, environment: Environment) -> Result<Job> {
         let mut slots = self.slots.lock();
-        unclaimed(&slots, spec.output())?;
+        all_unclaimed(&slots, &spec.outputs())?;
         let job = Job {
             id: slots.len() as u64 + 1,
             name: spec.output().1.to_owned(),
@@ -206,7 +216,7 @@ impl Queue {
             }
             (Action::Resume, state @ (JobState::Paused | JobState::Failed)) => {
                 if state == JobState::Failed {
-                    unclaimed(&slots, slots[index].spec.output())?;
+                    all_unclaimed(&slots, &slots[index].spec.outputs())?;
                 }
                 slots[index].enqueue(environment, &self.store)?;
                 self.dispatch(&mut slots)?;
@@ -319,14 +329,19 @@ fn index_of(slots: &[Slot], name: &str) -> Result<usize> {
     found.with_context(|| format!("no job named {name:?}: `stepherd jobs` lists them"))
 }
 
-fn unclaimed(slots: &[Slot], output: (Kind, &str)) -> Result<()> {
-    let open = |slot: &&Slot| slot.job.state.is_open();
-    if let Some(Slot { job: Job { name, state, .. }, .. }) =
-        slots.iter().filter(open).find(|slot| slot.spec.output() == output)
-    {
+fn all_unclaimed(slots: &[Slot], names: &[(Kind, String)]) -> Result<()> {
+    names.iter().try_for_each(|(kind, name)| unclaimed(slots, (*kind, name)))
+}
+
+/// A job claims all that it will write, such as a PPO run's episodes, and not only the name that it goes by.
+fn unclaimed(slots: &[Slot], (kind, name): (Kind, &str)) -> Result<()> {
+    let wanted = (kind, name.to_owned());
+    let claimant = slots.iter().find(|slot| slot.job.state.is_open() && slot.spec.outputs().contains(&wanted));
+    if let Some(Slot { job, .. }) = claimant {
         bail!(
-            "the name {name:?} is taken by a {} job: let it finish, or run `stepherd jobs cancel {name}`",
-            state.name()
+            "the name {name:?} is taken by a {} job: let it finish, or run `stepherd jobs cancel {}`",
+            job.state.name(),
+            job.name
         );
     }
     Ok(())

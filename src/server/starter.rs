@@ -11,6 +11,9 @@ use crate::domain::{Candidate, Catalogue, Origin, Provenance, Record, Rollout, S
 use crate::jobs::grading::Grader;
 use crate::store::{Source, Store};
 
+/// The set's name, as its catalogue gives it.
+pub const STARTER: &str = "starter";
+
 const CATALOGUE: &str = include_str!("../../assets/starter/catalogue.json");
 const SOLUTIONS: &str = include_str!("../../assets/starter/solutions.jsonl");
 const ROLLOUTS: &str = include_str!("../../assets/starter/rollouts.jsonl");

@@ -125,6 +125,8 @@ impl Store {
         // The checksum comes after the last entry.
         std::io::copy(&mut tar.into_inner(), &mut std::io::sink())?;
         let end = end.filter(|end| end.archived == found).context("it is cut short")?;
+        // Reading a model's record refuses one whose folder is outside the workspace.
+        new.scan(&MODELS, ()).try_for_each(|model| model.map(drop))?;
         new.start_keys_at(end.next_key).map(|()| found)
     }
 

@@ -76,7 +76,7 @@ impl Bulk<'_> {
     }
 
     /// Publishes the write together with these sources, which may be new or renamed.
-    pub fn publish(self, labels: &[Source], new_names: &[(Kind, &str)]) -> Result<()> {
+    pub fn publish(self, labels: &[Source], new_names: &[(Kind, String)]) -> Result<()> {
         self.publish_with(Batch::default(), labels, new_names)
     }
 
@@ -84,7 +84,7 @@ impl Bulk<'_> {
         mut self,
         mut batch: Batch,
         labels: &[Source],
-        new_names: &[(Kind, &str)],
+        new_names: &[(Kind, String)],
     ) -> Result<()> {
         for source in labels {
             batch.put(&LABEL_SOURCES, source.key, source)?;
@@ -92,7 +92,7 @@ impl Bulk<'_> {
         let store = self.store;
         {
             let _writing = store.writing.lock();
-            new_names.iter().try_for_each(|&(kind, name)| store.check_free(kind, name))?;
+            new_names.iter().try_for_each(|(kind, name)| store.check_free(*kind, name))?;
             batch.remove(&PENDING, ());
             // Before the batch, so that no reader finds the set while its problems are still hidden.
             store.hidden_from.store(u64::MAX, Ordering::Release);

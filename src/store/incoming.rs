@@ -81,10 +81,13 @@ impl<V: Serialize + DeserializeOwned> Incoming<V> {
         Ok(())
     }
 
-    pub fn publish<'a>(&'a self, batch: &mut Batch, names: &mut Vec<(Kind, &'a str)>) -> Result<()> {
-        for (name, source) in &self.new {
+    pub fn new_names(&self) -> impl Iterator<Item = (Kind, String)> {
+        self.new.keys().map(|name| (self.kind, name.clone()))
+    }
+
+    pub fn publish(&self, batch: &mut Batch) -> Result<()> {
+        for source in self.new.values() {
             batch.put(self.sources, source.key, source)?;
-            names.push((self.kind, name));
         }
         Ok(())
     }

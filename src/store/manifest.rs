@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -68,6 +68,13 @@ pub(super) fn check_format(json: &[u8], what: &str) -> Result<()> {
     Ok(())
 }
 
+/// Refuses a stored folder name that could lead out of the workspace. Workspaces and backups come from other people too.
+pub(super) fn check_within(folder: &str) -> Result<()> {
+    let is_one_name = matches!(Path::new(folder).components().collect::<Vec<_>>()[..], [Component::Normal(_)]);
+    ensure!(is_one_name, "it names the folder {folder:?}, which is outside the workspace");
+    Ok(())
+}
+
 impl Manifest {
     fn new(number: u32, left_over: Option<u32>) -> Self {
         Self { format: FORMAT, database: format!("{DATABASE}{number}"), seal: None, left_over }
@@ -88,7 +95,8 @@ impl Manifest {
         let read = || {
             let json = fs::read(&path)?;
             check_format(&json, "workspace")?;
-            anyhow::Ok(serde_json::from_slice(&json)?)
+            let manifest: Self = serde_json::from_slice(&json)?;
+            check_within(&manifest.database).map(|()| manifest)
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
@@ -99,6 +107,11 @@ impl Manifest {
 }
 
 impl Store {
+    /// Whether a folder holds a workspace's database, or has held one.
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(FILE).exists() || databases(folder).is_ok_and(|found| !found.is_empty())
+    }
+
     /// For the server's end. It notes how far the database has got, so that the next start can tell if some is missing.
     pub fn close(&self) -> Result<()> {
         // A bulk write or a swap that is still going on will be swept away, and the last seal holds.

@@ -38,10 +38,11 @@ impl Store {
         let written = || {
             fs::create_dir_all(&parent)?;
             clear_but(&parent, last.as_ref().map(|last| &*last.folder))?;
-            let new = tempfile::tempdir_in(&parent)?;
-            write(new.path())?;
-            fs::rename(new.keep(), parent.join(&folder))?;
-            parent.join(&folder).ancestors().take(4).try_for_each(|folder| anyhow::Ok(File::open(folder)?.sync_all()?))
+            // No record names the folder until it is whole, so it needs no temporary name.
+            let new = parent.join(&folder);
+            fs::create_dir(&new)?;
+            write(&new).inspect_err(|_| drop(fs::remove_dir_all(&new)))?;
+            new.ancestors().take(4).try_for_each(|folder| anyhow::Ok(File::open(folder)?.sync_all()?))
         };
         written().with_context(|| format!("cannot write a checkpoint in {}", parent.display()))?;
         // Also keeps the last checkpoint's files from going while a backup or a check is opening them.

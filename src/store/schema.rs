@@ -1,7 +1,7 @@
 //! Every table and stored record. A change here that older records cannot be read under needs a new
 //! [`FORMAT`](super::FORMAT) and a migration.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::kv::{Key, Table};
 use crate::domain::{
@@ -139,7 +139,14 @@ pub struct Model {
     pub job: Key,
     pub info: ModelInfo,
     /// Its files, within `models/JOB`.
+    #[serde(deserialize_with = "folder_within")]
     pub folder: String,
+}
+
+fn folder_within<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let folder = String::deserialize(deserializer)?;
+    super::manifest::check_within(&folder).map_err(serde::de::Error::custom)?;
+    Ok(folder)
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

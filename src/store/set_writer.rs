@@ -136,8 +136,15 @@ impl<'a> SetWriter<'a> {
         &mut self.bulk
     }
 
+    /// The names that publishing will take.
+    pub fn new_names(&self) -> Vec<(Kind, String)> {
+        let set = self.is_new.then(|| (Kind::Set, self.set.info.name.clone()));
+        set.into_iter().chain(self.labels.new_names()).chain(self.scores.new_names()).collect()
+    }
+
     /// `labels` are any new sources that were written through [`bulk`](Self::bulk).
     pub fn publish(self, labels: &[Source]) -> Result<SetInfo> {
+        let names = self.new_names();
         let (kv, set) = (&self.bulk.store.kv, &self.set);
         let mut batch = Batch::default();
         for (member, ordinal) in self.members.iter().zip(self.earlier..) {
@@ -154,9 +161,8 @@ impl<'a> SetWriter<'a> {
             keys.into_iter().try_for_each(|(id, key)| kv.put(index, id, &key))?;
         }
         batch.put(&SETS, set.key, set)?;
-        let mut names = Vec::from_iter(self.is_new.then_some((Kind::Set, set.info.name.as_str())));
-        self.labels.publish(&mut batch, &mut names)?;
-        self.scores.publish(&mut batch, &mut names)?;
+        self.labels.publish(&mut batch)?;
+        self.scores.publish(&mut batch)?;
         self.bulk.publish_with(batch, labels, &names)?;
         Ok(self.set.info)
     }

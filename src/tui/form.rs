@@ -134,7 +134,7 @@ impl Form {
         }
     }
 
-    pub fn parse(&self, place: &Place) -> Result<Cli> {
+    pub fn parse(&self) -> Result<Cli> {
         let mut words = self.words();
         ensure!(!words.iter().any(|word| word == "-"), "the workbench has no stdin or stdout to spare: give a file");
         ensure!(
@@ -142,15 +142,15 @@ impl Form {
             "give a file to write in --output"
         );
         words.extend(self.task.is_job().then(|| "--detach".to_owned()));
-        let mut cli = Cli::of(words)?;
-        cli.workspace = Some(place.folder.clone());
-        Ok(cli)
+        Cli::of(words)
     }
 
     fn start(&mut self, place: &Place) -> Result<()> {
-        let (cli, capture) = (self.parse(place)?, Arc::new(Capture::default()));
+        let cli = self.parse()?;
+        let capture = Arc::new(Capture::default());
         let console = capture.clone();
-        self.running = Some((std::thread::spawn(move || cli.run(&*console)), capture));
+        let place = place.clone();
+        self.running = Some((std::thread::spawn(move || cli.run_in(place, &*console)), capture));
         Ok(())
     }
 

@@ -119,9 +119,8 @@ impl App {
                 self.overlay = Some(Overlay::Page(page));
             }
             (Overlay::Form(mut form), "enter") if form.task.opens_a_screen() => {
-                let opened = form
-                    .parse(&self.link.place)
-                    .and_then(|cli| self.enter(cli.opening().context("the command opens no screen")?));
+                let opened =
+                    form.parse().and_then(|cli| self.enter(cli.opening().context("the command opens no screen")?));
                 form.error = opened.err().map(|error| format!("{error:#}"));
                 self.overlay = form.error.is_some().then_some(Overlay::Form(form));
             }

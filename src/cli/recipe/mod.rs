@@ -5,6 +5,7 @@ mod plan;
 mod stage;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
@@ -46,6 +47,8 @@ pub fn run(Command { recipe: path, with, dry_run, print, output }: Command, run:
     if dry_run {
         return run.report(&Plan::of(&recipe, &states, &catalogue, run)?, ToString::to_string);
     }
+    // With a handler in place, closing the terminal does not end this process, which starts each stage.
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default())?;
     // Only the report is the result.
     let aside = Run { console: &Aside(run.console), json: false, ..*run };
     let (mut findings, count) = (Vec::new(), states.len());

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::file::Recipe;
 use super::stage::{Making, Stage, Task};
 use crate::cli::Run;
-use crate::domain::{Catalogue, HUMAN, Kind, ProblemId};
+use crate::domain::{Catalogue, HUMAN, Item, Kind, Origin, ProblemId};
 use crate::formats::Reader;
 use crate::jobs::JobSpec;
 use crate::jobs::estimate::{self, Size};
@@ -66,6 +66,9 @@ fn state(stage: &Stage, catalogue: &Catalogue, jobs: &[(Job, JobSpec)]) -> Resul
         Task::Study(_) => Ok(State::New),
         Task::Sets { making, .. } => {
             let found = Vec::from_iter(making.names().into_iter().filter_map(|name| catalogue.item(Kind::Set, name)));
+            for set in &found {
+                check_file_unchanged(set)?;
+            }
             match found.iter().find(|set| !making.made(set.origin)) {
                 Some(set) => Err(changed(set.name)),
                 None => Ok(if found.len() == making.names().len() { State::Finished } else { State::New }),
@@ -93,6 +96,20 @@ fn state(stage: &Stage, catalogue: &Catalogue, jobs: &[(Job, JobSpec)]) -> Resul
             }
         }
     }
+}
+
+/// A file that has gone since its import is no fault, as the set holds all of it.
+fn check_file_unchanged(set: &Item) -> Result<()> {
+    if let Origin::Imported { file, content: Some(content), .. } = set.origin
+        && Path::new(file).is_file()
+    {
+        ensure!(
+            crate::disk::fingerprint([file])? == *content,
+            "{file} has changed since it was imported: `stepherd rm {}` and what was made from it, or use new names",
+            set.name
+        );
+    }
+    Ok(())
 }
 
 #[derive(Serialize)]

@@ -133,12 +133,14 @@ impl Sampler<'_> {
         context: &Context,
     ) -> Result<()> {
         let (store, (set, scores)) = (context.store, self.spec.outputs()?);
-        if store.set(&set).is_err() {
+        // A failed job gives up its names, so something else may have taken one before it was resumed.
+        if !store.set(&set).is_ok_and(|found| found.job == Some(context.id)) {
             store.new_set(&set, origin.clone(), Some(context.id))?.publish(&[])?;
         }
-        let source = store
-            .source(Kind::Scores, &scores)
-            .or_else(|_| store.new_source(Kind::Scores, &scores, origin.clone(), Some(context.id)))?;
+        let source = match context.begun(Kind::Scores, &scores) {
+            Some(source) => source,
+            None => store.new_source(Kind::Scores, &scores, origin.clone(), Some(context.id))?,
+        };
         let metadata = [("iteration".to_owned(), (iteration + 1).into())].into_iter().collect();
         let bare = Record { metadata, ..Record::default() };
         let records = Vec::from_iter(attempts.iter().map(|one| Record {

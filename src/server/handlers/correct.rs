@@ -105,6 +105,6 @@ fn regrade(store: &Store, request: &Regrade, outlet: &Outlet) -> Result<Regraded
     let origin = Origin::Rollouts { set, n, strategy, sampler, checker: answer::VERSION };
     let info = SourceInfo { solutions, revision: revision + 1, ..SourceInfo::new(name.clone(), origin) };
     let kept = Source { info: SourceInfo { name: previous.clone(), ..old.info }, job: None, ..old };
-    bulk.publish(&[kept, Source { key, info, job: old.job }], &[(Kind::Labels, &previous)])?;
+    bulk.publish(&[kept, Source { key, info, job: old.job }], &[(Kind::Labels, previous.clone())])?;
     Ok(Regraded { labels: name, revision: revision + 1, previous: Some(previous), solutions, changes })
 }

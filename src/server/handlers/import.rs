@@ -23,7 +23,8 @@ impl Answer for Import {
         let mut readers = self.files.iter().map(open).collect::<Result<Vec<_>>>()?;
         let format = readers.first().context("there is no file to import")?.format().to_owned();
         let file = self.files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ");
-        let origin = Origin::Imported { file, format, options: self.options.recorded(self.prefix.as_ref()) };
+        let content = Some(crate::disk::fingerprint(self.files.iter().map(|file| &file.path))?);
+        let origin = Origin::Imported { file, format, options: self.options.recorded(self.prefix.as_ref()), content };
         let mut writer = workspace.store.new_set(&self.name, origin, None)?;
         std::thread::scope(|scope| {
             let (sender, bundles) = mpsc::sync_channel(4);
@@ -38,7 +39,7 @@ impl Answer for Import {
         .context("nothing was imported")?;
         outlet.progress(Progress::of("indexing", 0, 0, Unit::Percent))?;
         let (with_gold, gold_conflicts) = (writer.with_gold(), writer.conflicts());
-        let set = writer.publish(&[])?;
+        let set = workspace.publish(writer)?;
         Ok(Imported {
             name: set.name,
             problems: set.problems,

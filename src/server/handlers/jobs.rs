@@ -30,6 +30,12 @@ impl Answer for Submit {
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Job> {
         workspace.queue.check_unclaimed(self.spec.output())?;
         workspace.act(|store| self.spec.check(store))?;
+        // The check may have waited for an import, which may have taken a name meanwhile.
+        let outputs = self.spec.outputs();
+        let _names = workspace.queue.hold_names(&outputs)?;
+        if !self.spec.extends() {
+            outputs.iter().try_for_each(|(kind, name)| workspace.store.check_free(*kind, name))?;
+        }
         workspace.queue.submit(self.spec, self.environment)
     }
 }

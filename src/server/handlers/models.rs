@@ -1,10 +1,9 @@
 //! Requests about trained models.
 
-use std::os::unix::fs::PermissionsExt;
-
 use anyhow::{Context, Result, ensure};
 
 use super::{Answer, Outlet, Workspace};
+use crate::disk::Scratch;
 use crate::domain::Point;
 use crate::jobs::{Counts, Models, Monitor, Opener, Progress, Unit};
 use crate::server::protocol::{Curves, ExportModel};
@@ -28,9 +27,8 @@ impl Answer for ExportModel {
         let card = found.card.as_ref().context("the model's stepherd.json is missing")?;
         // Written beside its place and renamed, so that a failure leaves nothing.
         let written = || {
-            let beside = tempfile::Builder::new()
-                .permissions(PermissionsExt::from_mode(0o777))
-                .tempdir_in(target.parent().unwrap_or(target))?;
+            let beside = Scratch::within(target.parent().unwrap_or(target))?;
+            std::fs::create_dir(beside.path())?;
             let tick = |done: usize, total: usize| {
                 outlet.progress(Progress::of("writing", done as u64, total as u64, Unit::Percent))
             };

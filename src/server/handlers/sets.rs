@@ -18,7 +18,7 @@ impl Answer for Combine {
             check_name(workspace, store, &self.name)?;
             self.sets.iter().map(|set| read(store, set, &self.selection, outlet)).collect::<Result<Vec<_>>>()
         })?;
-        write(&workspace.store, &self.name, &self.command, chosen.into_iter().flatten())
+        write(workspace, &self.name, &self.command, chosen.into_iter().flatten())
     }
 }
 
@@ -28,7 +28,7 @@ impl Answer for Split {
         let named = self.parts.iter().zip(parts);
         let part = |((name, _), problems): (&(Name, f64), Vec<Chosen>)| match self.made(&workspace.store, name) {
             Some(made) => Ok(made),
-            None => write(&workspace.store, name, &self.command, problems.into_iter()),
+            None => write(workspace, name, &self.command, problems.into_iter()),
         };
         named.map(part).collect()
     }
@@ -84,8 +84,8 @@ fn read(store: &Store, set: &str, selection: &Selection, outlet: &Outlet) -> Res
     })
 }
 
-fn write(store: &Store, name: &Name, command: &str, problems: impl Iterator<Item = Chosen>) -> Result<SetInfo> {
-    let mut writer = store.new_set(name, Origin::Derived { command: command.to_owned() }, None)?;
+fn write(workspace: &Workspace, name: &Name, command: &str, problems: impl Iterator<Item = Chosen>) -> Result<SetInfo> {
+    let mut writer = workspace.store.new_set(name, Origin::Derived { command: command.to_owned() }, None)?;
     problems.flat_map(|one| one.rows).try_for_each(|row| writer.copy(row))?;
-    writer.publish(&[])
+    workspace.publish(writer)
 }

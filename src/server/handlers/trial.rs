@@ -114,6 +114,6 @@ impl Answer for Keep {
                 writer.add(record)?;
             }
         }
-        Ok(Kept { set: writer.publish(&[])?.name, solution })
+        Ok(Kept { set: workspace.publish(writer)?.name, solution })
     }
 }
