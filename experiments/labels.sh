@@ -12,7 +12,7 @@ jq -c '.[] | .label as $first | if $first >= 0 then .steps |= .[:$first + 1] els
 stepherd sample mr -n 120 --name audited
 
 stepherd annotate audited --method rule --name rule
-stepherd annotate audited --method nli --name nli
+stepherd annotate audited --method nli --model cross-encoder/nli-deberta-v3-small --name nli
 stepherd annotate audited "${rollouts[@]}" --name small
 stepherd annotate audited "${rollouts[@]}" --completer HuggingFaceTB/SmolLM2-1.7B-Instruct --name large
 

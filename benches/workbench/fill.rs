@@ -7,7 +7,7 @@ use stepherd::domain::{
     Candidate, Decoding, Digest, Frame, Label, Labelling, Origin, Provenance, Record, Rollout, Sampler, SourceInfo,
     Steps, Stop, Strategy,
 };
-use stepherd::jobs::grading::Grader;
+use stepherd::jobs::grading::{Grader, Labeller};
 use stepherd::store::{Source, Store};
 
 /// Solutions of each problem. All have labels and scores as if from a file, and the first has rollouts too.
@@ -31,6 +31,8 @@ pub fn workspace(folder: &Path, problems: usize) -> Result<usize> {
         },
         decoding: Decoding { temperature: 0.7, top_p: 1.0, max_tokens: 512 },
         seed: 0,
+        reads_thinking: true,
+        scope: None,
     };
     let mut writer = store.new_set(&"large".parse()?, Origin::Derived { command: "made up".to_owned() }, None)?;
     let source = writer.bulk().new_owner()?;
@@ -66,15 +68,15 @@ pub fn workspace(folder: &Path, problems: usize) -> Result<usize> {
                 store.add_rollout(sampler.prefix_id(grader.problem, &own.prefix(step)), index, rollout)?;
                 rollouts += 1;
             }
-            let mut evidence = grader.evidence(own, Provenance::File, N)?;
-            let labels = grader.relabel(&sampler, Strategy::Full, &mut evidence)?;
-            writer.bulk().put_labels(source, solution, &labels, &evidence)?;
+            let record = Labeller::new(grader, &sampler, Strategy::Full).label(&own, Provenance::File, N)?.record;
+            let problem = writer.bulk().problem_of(solution)?;
+            writer.bulk().put_labels(source, &problem, solution, &record)?;
         }
     }
     let (set, checker) = ("large".to_owned(), stepherd::answer::VERSION);
     let origin = Origin::Rollouts { set, n: N, strategy: Strategy::Full, sampler, checker };
     let info = SourceInfo { solutions: problems, ..SourceInfo::new("mc".to_owned(), origin) };
-    writer.publish(&[Source { key: source, info, job: None }])?;
+    writer.publish(&[Source::new(source, info, None)])?;
     // As a server ends.
     store.close().and_then(|()| store.settle()).map(|()| rollouts)
 }

@@ -1,12 +1,5 @@
-//! Labels that need no rollouts: by rule, from a judge's first error, and from other labels.
+//! Labels that need no rollouts: by entailment, from a judge's first error, and from other labels.
 
-use std::collections::BTreeSet;
-use std::sync::LazyLock;
-
-use num_rational::BigRational;
-use regex::Regex;
-
-use crate::answer::{self, Reading};
 use crate::domain::{Label, Labelling, Steps};
 
 /// Labels, each with a sentence or two on what it rests on.
@@ -35,48 +28,9 @@ impl Explained {
     }
 }
 
-const NO_REFERENCE: &str = "There is no other correct solution to compare this one with.";
+pub(super) const NO_REFERENCE: &str = "There is no other correct solution to compare this one with.";
 
-/// The numbers that a step arrives at: each after an equals sign that ends a calculation, and any final answer.
-fn results(step: &str) -> Vec<(String, BigRational)> {
-    static RESULT: LazyLock<Regex> = LazyLock::new(|| {
-        let number = r"-?(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+";
-        Regex::new(&format!(r"= *(?:\\?\$ ?)?({number})( *(?:[-+*/×÷−^]|x |\\(?:times|cdot|div)) *[$(\\0-9.])?"))
-            .expect("the pattern is valid")
-    });
-    let stated = RESULT.captures_iter(step).filter(|found| found.get(2).is_none()).map(|found| found[1].to_owned());
-    let all = stated.chain(answer::extract(step, Reading::Stated).map(|answer| answer.text.replace(['$', '\\'], "")));
-    all.filter_map(|text| Some((text.clone(), answer::Parsed::new(&text).plain_number()?.clone()))).collect()
-}
-
-/// After DIVERSE (Li et al. 2023): a step is good if the results so far all occur in one correct solution.
-pub fn by_rule(steps: &Steps, references: &[Steps]) -> Explained {
-    if references.is_empty() {
-        return Explained::unknown(steps.len(), NO_REFERENCE);
-    }
-    let values = |steps: &Steps| BTreeSet::from_iter(steps.iter().flat_map(results).map(|(_, value)| value));
-    let (references, mut so_far) = (Vec::from_iter(references.iter().map(values)), Vec::<(String, BigRational)>::new());
-    let label = |step| {
-        for result in results(step) {
-            so_far.extend(so_far.iter().all(|(_, value)| *value != result.1).then_some(result));
-        }
-        let list = |wanted: &dyn Fn(&BigRational) -> bool| {
-            Vec::from_iter(so_far.iter().filter(|(_, value)| wanted(value)).map(|(text, _)| &**text))
-        };
-        let missing = references.iter().map(|known| list(&|value| !known.contains(value))).min_by_key(Vec::len);
-        let (missing, all, count) =
-            (missing.unwrap_or_default().join(", "), list(&|_| true).join(", "), references.len());
-        let note = match (all.is_empty(), missing.is_empty()) {
-            (true, _) => "The solution has no results so far, so none is wrong.".to_owned(),
-            (_, true) => format!("The results so far ({all}) all occur in one of {count} correct solutions."),
-            _ => format!("Of the results so far ({all}), the nearest of {count} correct solutions lacks {missing}."),
-        };
-        (Some(Label::hard(missing.is_empty())), note)
-    };
-    steps.iter().map(label).collect()
-}
-
-/// The same with entailment: a step is good if one correct solution has a step that entails each step so far.
+/// A step is good if one correct solution has a step that entails each step so far.
 ///
 /// `chances` gives, for pairs of a premise and a hypothesis, the chance of entailment, or `None` where it cannot say.
 pub fn by_entailment<E>(
@@ -130,10 +84,20 @@ pub fn consensus(steps: usize, sources: &[(&str, Option<&Labelling>)]) -> Explai
 pub fn merge(steps: usize, sources: &[(&str, Option<&Labelling>)]) -> Explained {
     let known = |number| sources.iter().find_map(|(name, labels)| Some((name, (*labels)?.step(number).label()?)));
     let label = |number| match known(number) {
-        Some((name, label)) => (Some(label), format!("This label is from {name}.")),
+        Some((name, label)) => (Some(label), taken_from(name)),
         None => (None, "None of the merged sources labels this step.".to_owned()),
     };
     (1..=steps).map(label).collect()
+}
+
+/// The labels that a merge took from the source `name`. Its other steps are unknown.
+pub fn merged_from(name: &str, merged: &Labelling, notes: &[String]) -> Labelling {
+    let wanted = taken_from(name);
+    Labelling::given(merged.labels().zip(notes).map(|(label, note)| label.filter(|_| *note == wanted)))
+}
+
+fn taken_from(name: &str) -> String {
+    format!("This label is from {name}.")
 }
 
 #[cfg(test)]
@@ -142,16 +106,6 @@ mod tests {
 
     fn hard(explained: Explained) -> Vec<Option<bool>> {
         explained.labels.labels().map(|label| label.map(|label| label.hard)).collect()
-    }
-
-    #[test]
-    fn the_rule_needs_all_results_in_one_correct_solution() {
-        let references =
-            [["6 * 3 = <<6*3=18>>18", "#### 1,020"], ["So x = 7", "#### 1020"]].map(|steps| Steps::join(steps, "\n"));
-        let of = |steps: [&str; 3]| hard(by_rule(&Steps::join(steps, "\n"), &references));
-        assert_eq!(of(["Start.", "Cost = 6 * 3 = $18.0.", "The answer is: $1020"]), [Some(true); 3]);
-        assert_eq!(of(["6 * 3 = 18", "3 + 4 = 7", "#### 1020"]), [Some(true), Some(false), Some(false)]);
-        assert_eq!(hard(by_rule(&references[0], &[])), [None; 2]);
     }
 
     #[test]

@@ -23,7 +23,7 @@ impl Reason {
         let step = labels.step(number);
         let label = step.label()?;
         Some(match step {
-            StepLabel::Unknown => return None,
+            StepLabel::Unknown | StepLabel::Presumed(_) => return None,
             StepLabel::Given(_) => return label.inferred.then_some(Self::Inferred),
             StepLabel::Terminal(_) => Self::Checker,
             _ if label.hard => Self::RepairedLater,

@@ -1,7 +1,8 @@
 //! Labels a solution from the rollouts in hand, and says which more its strategy wants.
 
-use crate::answer::marks_answer;
-use crate::domain::{Label, Labelling, Outcome, StepLabel, Steps, Strategy, Tally};
+use std::ops::Range;
+
+use crate::domain::{Label, Labelling, Outcome, StepLabel, Strategy, Tally};
 
 pub struct Plan {
     /// A step that still lacks rollouts is unknown.
@@ -10,31 +11,33 @@ pub struct Plan {
     pub wanted: Vec<(usize, u32)>,
 }
 
-/// How many steps come before the first that states the final answer. Only those have rollouts.
-pub fn sampled_steps(steps: &Steps) -> usize {
-    steps.iter().position(marks_answer).unwrap_or(steps.len())
+/// What a strategy needs to know of a solution.
+pub struct Outline {
+    pub steps: usize,
+    /// The numbers of the steps that close it, which take its outcome. If none does, it starts after the last step.
+    pub terminal: Range<usize>,
+    pub outcome: Outcome,
 }
 
-/// `outcome` is the solution's own. `rollouts` gives a step's outcomes from index 0 up, and may give more than `n`.
+/// `rollouts` gives a step's outcomes from index 0 up. It is called only for the steps that the strategy samples.
 ///
 /// The labels depend on the outcomes alone, never on how many had arrived when.
-pub fn plan(
+pub fn plan<E>(
     strategy: Strategy,
     n: u32,
-    steps: &Steps,
-    outcome: Outcome,
-    rollouts: impl Fn(usize) -> Vec<Outcome>,
-) -> Plan {
+    solution: &Outline,
+    mut rollouts: impl FnMut(usize) -> Result<Vec<Outcome>, E>,
+) -> Result<Plan, E> {
     // By step number, so that step 0 is first.
-    let mut labels = vec![StepLabel::Unknown; steps.len() + 1];
-    let terminal = sampled_steps(steps) + 1;
-    labels[terminal..].fill(StepLabel::Terminal(outcome));
+    let mut labels = vec![StepLabel::Unknown; solution.steps + 1];
+    let terminal = solution.terminal.clone();
+    labels[terminal.clone()].fill(StepLabel::Terminal(solution.outcome));
     let mut wanted = Vec::new();
     let mut sample = |step: usize| {
-        let mut outcomes = rollouts(step);
+        let mut outcomes = rollouts(step)?;
         outcomes.truncate(n as usize);
         let success = outcomes.iter().position(|&outcome| outcome == Outcome::Correct);
-        match (strategy, success, outcomes.len() as u32) {
+        Ok(match (strategy, success, outcomes.len() as u32) {
             (Strategy::EarlyStop, Some(index), _) => Some(StepLabel::StoppedEarly(outcomes.drain(..=index).collect())),
             (Strategy::EarlyStop, None, count) if count == n => {
                 Some(StepLabel::StoppedEarly(Tally::from_iter(outcomes)))
@@ -45,36 +48,49 @@ pub fn plan(
                 wanted.push((step, if strategy == Strategy::EarlyStop { (2 * count).clamp(1, n) } else { n }));
                 None
             }
-        }
+        })
     };
-    labels[0] = sample(0).unwrap_or_default();
-    match strategy {
-        Strategy::Full | Strategy::EarlyStop => {
-            (1..terminal).for_each(|step| labels[step] = sample(step).unwrap_or_default())
-        }
-        Strategy::Bisect => bisect(&mut labels, terminal, sample),
+    labels[0] = sample(0)?.unwrap_or_default();
+    let mut unlabelled = (1..terminal.start).chain(terminal.end..=solution.steps).collect::<Vec<_>>();
+    if strategy == Strategy::Bisect {
+        bisect(
+            &mut labels[..terminal.start],
+            !terminal.is_empty() && solution.outcome == Outcome::Correct,
+            &mut sample,
+        )?;
+        // What is left is any sign-off after the answer.
+        unlabelled.retain(|&step| step >= terminal.end);
     }
-    Plan { labels: Labelling { start: labels.remove(0), steps: labels }, wanted }
+    for step in unlabelled {
+        labels[step] = sample(step)?.unwrap_or_default();
+    }
+    Ok(Plan { labels: Labelling { start: labels.remove(0), steps: labels }, wanted })
 }
 
-/// Narrows the steps before `terminal` down to the first with no success, inferring those on either side of each probe.
-fn bisect(labels: &mut [StepLabel], terminal: usize, mut sample: impl FnMut(usize) -> Option<StepLabel>) {
+/// Narrows the steps from 1 on down to the first with no success, inferring those on either side of each probe.
+fn bisect<E>(
+    labels: &mut [StepLabel],
+    ends_right: bool,
+    mut sample: impl FnMut(usize) -> Result<Option<StepLabel>, E>,
+) -> Result<(), E> {
     let inferred = |hard| StepLabel::Given(Label { inferred: true, ..Label::hard(hard) });
-    let mut open: Vec<usize> = (1..terminal).collect();
     // A solution that ends right is itself a success from each of its steps.
-    if labels.get(terminal) == Some(&StepLabel::Terminal(Outcome::Correct)) {
-        return labels[1..terminal].fill(inferred(true));
+    if ends_right {
+        labels[1..].fill(inferred(true));
+        return Ok(());
     }
+    let mut open: Vec<usize> = (1..labels.len()).collect();
     while !open.is_empty() {
         let middle = (open.len() - 1) / 2;
         let step = open.remove(middle);
-        let Some(probe) = sample(step) else { return };
+        let Some(probe) = sample(step)? else { break };
         labels[step] = probe;
         if let Some(Label { hard, .. }) = probe.label() {
             let settled = if hard { 0..middle } else { middle..open.len() };
             open.drain(settled).for_each(|step| labels[step] = inferred(hard));
         }
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -86,14 +102,14 @@ mod tests {
     /// Each of `rollouts` is a step's outcomes, as `c`orrect, `w`rong or `t`runcated. Gives the labels of the steps
     /// (upper case if inferred) and the rollouts that each step took.
     fn run(strategy: Strategy, outcome: Outcome, rollouts: &[&str]) -> (String, Vec<usize>) {
-        let steps = Steps::join((1..rollouts.len()).map(|_| "step").chain(["#### 18", "The answer is: 18"]), "\n");
+        let solution = Outline { steps: rollouts.len() + 1, terminal: rollouts.len()..rollouts.len() + 2, outcome };
         let taken = RefCell::new(vec![0; rollouts.len()]);
         let outcomes = |step: usize| {
             let outcome = |c| Outcome::ALL.into_iter().find(|outcome| outcome.name().starts_with(c)).unwrap();
-            rollouts[step].chars().take(taken.borrow()[step]).map(outcome).collect()
+            Ok::<_, ()>(rollouts[step].chars().take(taken.borrow()[step]).map(outcome).collect())
         };
         loop {
-            let Plan { labels, wanted } = plan(strategy, 4, &steps, outcome, outcomes);
+            let Plan { labels, wanted } = plan(strategy, 4, &solution, outcomes).unwrap();
             if wanted.is_empty() {
                 let letter = |label: Option<Label>| match label {
                     None => '?',

@@ -18,6 +18,10 @@ pub fn explain(labels: &Labelling, number: usize, evidence: Option<&Evidence>, r
         StepLabel::Unknown => {
             vec!["This step lacks the rollouts that its label needs. Extend the labels to get them.".into()]
         }
+        StepLabel::Presumed(outcome) => vec![format!(
+            "An earlier version gave this step the solution's outcome, {outcome}, because an answer had been \
+             mentioned. The step does not close the solution, so its label is unknown."
+        )],
         StepLabel::Given(_) => {
             vec![
                 "Inferred, with no rollouts of its own: bisect assumes that a solution never recovers from an error."
@@ -27,7 +31,7 @@ pub fn explain(labels: &Labelling, number: usize, evidence: Option<&Evidence>, r
         StepLabel::Terminal(outcome) => {
             let answer = evidence.verdict.answer.as_ref().map_or("nothing", |answer| &answer.text);
             vec![
-                format!("The final answer has been stated, so this step takes the solution's outcome: {outcome}."),
+                format!("This step states the final answer, so it takes the solution's outcome: {outcome}."),
                 format!("It answers {answer}, and the gold is {gold} ({}).", evidence.verdict.rule),
             ]
         }
@@ -91,7 +95,12 @@ fn count(labels: &Labelling, number: usize, tally: Tally, gold: &str) -> String 
 /// What the counts do and do not say about the step.
 fn reading(labels: &Labelling, number: usize, tally: Tally) -> Option<String> {
     if tally.label().is_none() {
-        return Some("Most were truncated or undecided, so the label is unknown, not bad.".into());
+        let cause = if 2 * (tally.truncated + tally.undecided) > tally.total() {
+            "Most were truncated or undecided"
+        } else {
+            "None gave an answer that could be checked"
+        };
+        return Some(format!("{cause}, so the label is unknown, not bad."));
     }
     if labels.is_never_solved() {
         return Some(
@@ -138,8 +147,13 @@ fn cautions(evidence: &Evidence, number: usize, tally: Tally, rollouts: &[Rollou
         rollouts.iter().zip(&evidence.rollouts[number]).filter(|(_, verdict)| verdict.outcome != Outcome::Correct);
     let suspects = missed.filter(|(rollout, _)| rollout.text.lines().last().is_some_and(has_gold)).count();
     let prompted = rollouts.iter().filter(|rollout| rollout.stop == Stop::Prompted).count();
+    let cut_short = if evidence.steps.text().contains("<think>") {
+        "ran out of tokens or never closed <think>: raise --max-tokens, or use a completer that reasons"
+    } else {
+        "ran out of tokens: raise --max-tokens"
+    };
     [
-        (tally.truncated as usize, "ran out of tokens: raise --max-tokens".to_owned()),
+        (tally.truncated as usize, cut_short.to_owned()),
         (tally.undecided as usize, "could not be decided by the checker, and are left out".to_owned()),
         (prompted, "stated no answer until prompted".to_owned()),
         (suspects, format!("missed with {gold} in the last line: check how the answer was read")),

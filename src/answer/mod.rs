@@ -29,6 +29,7 @@ use regex::Regex;
 pub use self::calculation::{Calculation, calculations};
 pub use self::closing::terminal_steps;
 pub use self::compare::Parsed;
+pub use self::compare::signature::near;
 use self::compare::{Comparison, compare};
 use self::find::find;
 use crate::domain::{Answer, Outcome, Verdict};

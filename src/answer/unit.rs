@@ -1,7 +1,7 @@
 //! Units, and the nouns that stand in their place ("18 apples").
 
 use num_rational::BigRational;
-use num_traits::One;
+use num_traits::{One, ToPrimitive};
 
 use super::tree::{Node, Number};
 use super::word::among;
@@ -142,6 +142,13 @@ impl Unit {
 
     pub fn is_measure(&self) -> bool {
         self.measure.is_some()
+    }
+
+    /// How many of its dimension's base unit it is.
+    pub fn size(&self) -> f64 {
+        let size =
+            |measure: &Option<Measure>| measure.as_ref().and_then(|measure| measure.size.to_f64()).unwrap_or(1.0);
+        size(&self.measure) / size(&self.per)
     }
 
     pub fn is_percent(&self) -> bool {

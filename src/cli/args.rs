@@ -83,7 +83,7 @@ pub(super) enum Command {
     Gold(evidence::Gold),
     /// Correct the checker's verdict on one solution or rollout
     Override(evidence::Correction),
-    /// Grade stored rollouts again, with no sampling, and show which labels change
+    /// List the labels that corrections have changed since this was last run
     Regrade(evidence::Regrade),
     /// Check answers: JSON lines of `gold` and `response` in, and `answer`, `outcome` and `rule` out
     Grade,

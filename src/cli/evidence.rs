@@ -77,12 +77,12 @@ pub struct Correction {
 pub struct Regrade {
     #[arg(value_name = "L")]
     labels: String,
-    /// Show the changes, and store nothing
+    /// List these changes again the next time
     #[arg(long)]
     dry_run: bool,
 }
 
-const REGRADE: &str = "Labels made earlier keep their grades until `stepherd regrade L`.";
+const LABELS_FOLLOW: &str = "Its labels are up to date, and `stepherd regrade L` lists what changed in L.";
 
 pub fn default_reviewer() -> String {
     let environment = Environment::current();
@@ -129,7 +129,8 @@ pub fn mark(Mark { solution, step, verdict, reviewer, note, kind }: Mark, run: &
 
 pub fn gold(Gold { id, answer }: Gold, run: &Run) -> Result<()> {
     let before = run.ask(SetGold { id, gold: answer.clone() })?;
-    let words = format!("The gold is now {answer}, and was {}. {REGRADE}", before.as_deref().unwrap_or("missing"));
+    let words =
+        format!("The gold is now {answer}, and was {}. {LABELS_FOLLOW}", before.as_deref().unwrap_or("missing"));
     run.report(&serde_json::json!({ "gold": answer, "before": before }), |_| words)
 }
 
@@ -140,7 +141,7 @@ pub fn correct(
     let rollout = step.zip(index).map(|(step, index)| RolloutPlace { labels, step, index });
     let correction = answer.map(Override::Answer).or(outcome.map(Override::Outcome));
     run.report(&run.ask(Correct { solution, rollout, correction })?, |verdict| {
-        format!("It is now {verdict}. {REGRADE}")
+        format!("It is now {verdict}. {LABELS_FOLLOW}")
     })
 }
 
@@ -152,12 +153,12 @@ pub fn regrade(Regrade { labels, dry_run }: Regrade, run: &Run) -> Result<()> {
                 format!("{} step {step}: {before} → {after}\n", solution.0.short())
             };
             let flipped = changes.iter().filter(|change| change.before.word() != change.after.word()).count();
-            let stored = previous.as_ref().map_or("Nothing was stored.".to_owned(), |previous| {
-                format!("{labels} is now revision {revision}, and the one before is kept as {previous}.")
+            let stored = previous.as_ref().map_or(format!("{labels} is at revision {revision}."), |previous| {
+                format!("{labels} is at revision {revision}, and the labels from before are kept as {previous}.")
             });
             let lines: String = changes.iter().map(line).collect();
             format!(
-                "{lines}In {solutions} solutions, {} labels change, {flipped} of them in their hard label. {stored}",
+                "{lines}In {solutions} solutions, {} labels have changed, {flipped} of them in their hard label. {stored}",
                 changes.len()
             )
         },

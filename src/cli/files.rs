@@ -55,6 +55,9 @@ pub struct Export {
     /// Only what matches this filter (see `stepherd filter --help`)
     #[arg(long = "where", value_name = "FILTER")]
     filter: Option<Filter>,
+    /// In a format for one source of labels, keep the problems that no rollout solved
+    #[arg(long)]
+    keep_unsolved: bool,
     /// Write here, whole or not at all [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -147,14 +150,17 @@ fn show(file: &InputFile, name: &str, options: &ReadOptions, run: &Run) -> Resul
     })
 }
 
-pub fn export(Export { set, model, format, labels, scores, filter, output }: Export, run: &Run) -> Result<()> {
+pub fn export(
+    Export { set, model, format, labels, scores, filter, keep_unsolved, output }: Export,
+    run: &Run,
+) -> Result<()> {
     if let Some((model, folder)) = model.zip(output.as_ref()) {
         let (folder, environment) = (std::path::absolute(folder)?, Environment::current());
         run.ask(protocol::ExportModel { model: model.clone(), folder: folder.clone(), environment })?;
         return run
             .report(&serde_json::json!({ "folder": folder }), |_| format!("Wrote {model} to {}.", folder.display()));
     }
-    let request = protocol::Export { set: set.unwrap_or_default(), format, labels, scores, filter };
+    let request = protocol::Export { set: set.unwrap_or_default(), format, labels, scores, filter, keep_unsolved };
     let written = match output.filter(|path| path != Path::new("-")) {
         None => run.stream(request, |bytes| run.console.output(bytes))?,
         Some(path) => {

@@ -153,6 +153,21 @@ pub enum Origin {
     },
 }
 
+/// What labels are worked out from. `references` is the set with the correct solutions to compare with.
+pub enum Derivation<'a> {
+    Rollouts { strategy: Strategy, sampler: &'a Sampler },
+    Rule { references: &'a str },
+    Nli { references: &'a str },
+    Combined { how: Combination, from: Vec<&'a str> },
+}
+
+/// How several sources' labels become one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Combination {
+    Consensus,
+    Merge,
+}
+
 /// The reward model that steered a beam search.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Guide {
@@ -174,6 +189,36 @@ impl Origin {
             Self::Method { settings, .. } | Self::Trained { settings, .. } => format!("\n{settings:#}"),
         };
         format!("{self}{more}")
+    }
+
+    /// The same under today's checker and sampling rules.
+    pub fn current(self, checker: u32) -> Self {
+        match self {
+            Self::Rollouts { set, n, strategy, sampler, checker: _ } => {
+                Self::Rollouts { set, n, strategy, sampler: sampler.current(), checker }
+            }
+            other => other,
+        }
+    }
+
+    /// What labels of this origin are worked out from. `None` if no correction can change them.
+    pub fn derivation(&self) -> Option<Derivation<'_>> {
+        let (set, method, settings) = match self {
+            Self::Rollouts { strategy, sampler, .. } => {
+                return Some(Derivation::Rollouts { strategy: *strategy, sampler });
+            }
+            Self::Method { set, method, settings, .. } => (set, method, settings),
+            _ => return None,
+        };
+        let references = settings["references"].as_str().unwrap_or(set);
+        let from = || settings["from"].as_array().into_iter().flatten().filter_map(|name| name.as_str()).collect();
+        match method.as_str() {
+            "rule" => Some(Derivation::Rule { references }),
+            "nli" => Some(Derivation::Nli { references }),
+            "consensus" => Some(Derivation::Combined { how: Combination::Consensus, from: from() }),
+            "merge" => Some(Derivation::Combined { how: Combination::Merge, from: from() }),
+            _ => None,
+        }
     }
 
     /// The set that a source or a model was made from.
@@ -235,8 +280,11 @@ pub struct SourceInfo {
     pub name: String,
     /// Distinct solutions covered.
     pub solutions: usize,
-    /// From 1. Regrading makes the next, and keeps this one as `NAME@REVISION`.
+    /// From 1. A correction that changes any label makes the next, and keeps this one as `NAME@REVISION`.
     pub revision: u32,
+    /// It is such an earlier revision, which is used only where it is asked for by name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
     pub origin: Origin,
     pub created: Timestamp,
     pub version: String,
@@ -248,6 +296,7 @@ impl SourceInfo {
             name,
             solutions: 0,
             revision: 1,
+            superseded: false,
             origin,
             created: Timestamp::now(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -291,10 +340,22 @@ impl Catalogue {
         });
         let sources =
             self.labels.iter().map(|one| (Kind::Labels, one)).chain(self.scores.iter().map(|one| (Kind::Scores, one)));
-        let sources = sources.map(|(kind, SourceInfo { name, solutions, revision, origin, created, version })| {
-            let revision = if *revision > 1 { format!(", revision {revision}") } else { String::new() };
-            Item { kind, name, size: format!("{solutions} solutions{revision}"), origin, created: *created, version }
-        });
+        let sources =
+            sources.map(|(kind, SourceInfo { name, solutions, revision, superseded, origin, created, version })| {
+                let revision = match revision {
+                    _ if *superseded => ", superseded".to_owned(),
+                    1 => String::new(),
+                    _ => format!(", revision {revision}"),
+                };
+                Item {
+                    kind,
+                    name,
+                    size: format!("{solutions} solutions{revision}"),
+                    origin,
+                    created: *created,
+                    version,
+                }
+            });
         let models = self.models.iter().map(|model @ ModelInfo { name, origin, created, version, .. }| Item {
             kind: Kind::Model,
             name,

@@ -66,12 +66,27 @@ impl<'de> Deserialize<'de> for Digest {
     }
 }
 
-/// A problem is its text with all white space left out.
+/// A problem is its text with white space left out, except between digits: "1 1/2" is not "11/2".
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ProblemId(pub Digest);
 
 impl ProblemId {
     pub fn of(text: &str) -> Self {
+        let is_digit = |c: char| c.is_ascii_digit();
+        let mut joined = String::with_capacity(text.len());
+        for word in text.split_whitespace() {
+            if joined.ends_with(is_digit) && word.starts_with(is_digit) {
+                joined.push(' ');
+            }
+            joined.push_str(word);
+        }
+        Self(Digest::of([joined]))
+    }
+
+    /// With all white space left out, which was every problem's id in format 2.
+    ///
+    /// Seeds and shuffles come from this, so that a seed draws the samples and the splits that it always has.
+    pub fn spaceless(text: &str) -> Self {
         Self(Digest::of([text.split_whitespace().collect::<String>()]))
     }
 }
@@ -97,6 +112,13 @@ mod tests {
     fn white_space_does_not_make_another_problem() {
         assert_eq!(ProblemId::of("What is 2 + 2 ?\r\n"), ProblemId::of("What\u{a0}is 2+2?"));
         assert_ne!(ProblemId::of("What is 2 + 2?"), ProblemId::of("What is 2 + 3?"));
+    }
+
+    #[test]
+    fn white_space_between_digits_does() {
+        assert_ne!(ProblemId::of("Halve 1 1/2."), ProblemId::of("Halve 11/2."));
+        assert_eq!(ProblemId::of("Halve 1 1/2."), ProblemId::of("Halve 1\n 1 / 2."));
+        assert_eq!(ProblemId::spaceless("Halve 1 1/2."), ProblemId::of("Halve 11/2."));
     }
 
     #[test]

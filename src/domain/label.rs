@@ -43,11 +43,12 @@ impl Tally {
         self.correct + self.wrong + self.no_answer + self.truncated
     }
 
-    /// With no success, a step is bad only if most rollouts had a fair chance of one.
+    /// With no success, a step is bad only if most rollouts had a fair chance of one, and some gave a wrong answer.
     pub fn label(&self) -> Option<Label> {
-        let unknown = self.correct == 0 && 2 * (self.truncated + self.undecided) > self.total();
+        let most_had_no_chance = 2 * (self.truncated + self.undecided) > self.total();
+        let is_known = self.correct > 0 || (self.wrong > 0 && !most_had_no_chance);
         let soft = f64::from(self.correct) / f64::from(self.decided());
-        (!unknown && self.total() > 0).then_some(Label { soft: Some(soft), ..Label::hard(self.correct > 0) })
+        is_known.then_some(Label { soft: Some(soft), ..Label::hard(self.correct > 0) })
     }
 }
 
@@ -79,18 +80,22 @@ pub enum StepLabel {
     Sampled(Tally),
     /// From rollouts up to the first success. That count is biased, so there is no soft label.
     StoppedEarly(Tally),
-    /// The step states the final answer, or follows one that does, and takes the solution's outcome.
+    /// The step closes the solution with its final answer, and takes the solution's outcome.
     Terminal(Outcome),
+    /// Format 2 gave the step this outcome of its solution, though the step does not close it. It is unknown.
+    Presumed(Outcome),
 }
 
 impl StepLabel {
     pub fn label(&self) -> Option<Label> {
         match *self {
-            Self::Unknown => None,
+            Self::Unknown | Self::Presumed(_) => None,
             Self::Given(label) => Some(label),
             Self::Sampled(tally) => tally.label(),
             Self::StoppedEarly(tally) => tally.label().map(|label| Label::hard(label.hard)),
-            Self::Terminal(outcome) => Tally::from_iter([outcome]).label(),
+            Self::Terminal(Outcome::Correct) => Some(Label { soft: Some(1.0), ..Label::hard(true) }),
+            Self::Terminal(Outcome::Wrong | Outcome::NoAnswer) => Some(Label { soft: Some(0.0), ..Label::hard(false) }),
+            Self::Terminal(Outcome::Truncated | Outcome::Undecided) => None,
         }
     }
 
@@ -139,12 +144,18 @@ impl Labelling {
 
     /// Whether no step, nor the problem alone, still lacks its rollouts.
     pub fn is_complete(&self) -> bool {
-        (0..=self.steps.len()).all(|number| self.step(number) != StepLabel::Unknown)
+        (0..=self.steps.len()).all(|number| !matches!(self.step(number), StepLabel::Unknown | StepLabel::Presumed(_)))
     }
 
     /// Whether rollouts were drawn and none reached the gold answer. Its bad labels then say little.
     pub fn is_never_solved(&self) -> bool {
-        self.tallies().map(|(_, tally)| tally.correct).max() == Some(0)
+        Self::are_never_solved([self])
+    }
+
+    /// Whether that is so of every one of a problem's labellings that has rollouts. Training and exports for training
+    /// both leave such problems out.
+    pub fn are_never_solved<'a>(labellings: impl IntoIterator<Item = &'a Self>) -> bool {
+        labellings.into_iter().flat_map(Self::tallies).map(|(_, tally)| tally.correct).max() == Some(0)
     }
 
     /// The number of the first bad step, whatever is unknown before it.
@@ -200,6 +211,7 @@ mod tests {
         assert_eq!(label(&[Wrong, Truncated, Truncated, Undecided]), None);
         assert_eq!(label(&[Wrong, Wrong, Truncated, Undecided]), Some((false, 0.0)));
         assert_eq!(label(&[Correct, Truncated, Truncated, Truncated]), Some((true, 0.25)));
+        assert_eq!(label(&[NoAnswer, NoAnswer, NoAnswer, Truncated]), None);
         assert_eq!(label(&[]), None);
     }
 

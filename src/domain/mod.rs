@@ -13,10 +13,12 @@ mod thinking;
 mod training;
 mod verdict;
 
-pub use catalogue::{Catalogue, Guide, HUMAN, Item, Kind, Name, Origin, SetInfo, SourceInfo, Strategy};
+pub use catalogue::{
+    Catalogue, Combination, Derivation, Guide, HUMAN, Item, Kind, Name, Origin, SetInfo, SourceInfo, Strategy,
+};
 pub use id::{Digest, ProblemId, SolutionId};
 pub use label::{Evidence, Label, Labelling, StepLabel, Tally};
-pub use record::{Candidate, Metadata, Provenance, Record};
+pub use record::{Candidate, GoldSource, Metadata, Provenance, Record};
 pub use review::{Judgement, Review, ReviewKind, human_labels, standing};
 pub use rollout::{Decoding, Frame, Graded, Override, Precision, Rollout, Sampler, Stop};
 pub use score::Aggregate;

@@ -14,21 +14,47 @@ pub struct Record {
     pub problem: String,
     /// Never empty: an empty gold is `None`.
     pub gold: Option<String>,
+    pub gold_source: GoldSource,
     /// A worked solution that came with the problem. It is not a candidate.
     pub reference: Option<String>,
     pub metadata: Metadata,
     pub candidate: Option<Candidate>,
+    /// The problem's id, where the workspace has known it by another than its text gives.
+    pub kept_id: Option<ProblemId>,
+}
+
+/// Where a gold answer came from. An import never replaces one with another from the same or an earlier variant.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GoldSource {
+    /// Read from the end of a worked solution.
+    Derived,
+    /// A file gave it as the answer.
+    #[default]
+    Stated,
+    /// A person set it.
+    Corrected,
+}
+
+impl GoldSource {
+    pub fn is_stated(&self) -> bool {
+        *self == Self::Stated
+    }
 }
 
 impl Record {
     /// Its solution's id, or with no solution, its problem's.
     pub fn id(&self) -> Digest {
-        self.solution_id().map_or_else(|| ProblemId::of(&self.problem).0, |id| id.0)
+        self.solution_id().map_or_else(|| self.problem_id().0, |id| id.0)
+    }
+
+    pub fn problem_id(&self) -> ProblemId {
+        self.kept_id.unwrap_or_else(|| ProblemId::of(&self.problem))
     }
 
     pub fn solution_id(&self) -> Option<SolutionId> {
         let candidate = self.candidate.as_ref()?;
-        Some(SolutionId::of(ProblemId::of(&self.problem), candidate.steps.iter()))
+        Some(SolutionId::of(self.problem_id(), candidate.steps.iter()))
     }
 }
 

@@ -85,8 +85,8 @@ impl Review {
     }
 
     /// Only such reviews give unbiased estimates.
-    pub fn is_blind_sample_of(&self, set: &str) -> bool {
-        self.blind && self.queue.as_ref().is_some_and(|queue| queue.starts_with(&Self::random_queue(set)))
+    pub fn is_random_sample_of(&self, set: &str) -> bool {
+        self.queue.as_ref().is_some_and(|queue| queue.starts_with(&Self::random_queue(set)))
     }
 }
 

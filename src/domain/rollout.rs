@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Outcome, ProblemId, Provenance, Verdict};
+use super::{Digest, Outcome, ProblemId, Provenance, Verdict, ends_in_thinking};
 
 /// One completion from a prefix. It never changes: each set of labels keeps its own verdict on it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub enum Stop {
     End,
     /// It ended with no answer, so the answer cue was appended and a few more tokens were read.
     Prompted,
-    /// It ran out of tokens.
+    /// It ran out of tokens, or stopped inside `<think>`.
     Length,
 }
 
@@ -67,6 +67,11 @@ pub struct Frame {
 impl Frame {
     pub fn prompt(&self, problem: &str, prefix: &str) -> String {
         [&self.before, problem.trim(), &self.after, prefix].concat()
+    }
+
+    /// Whether the prompt for this prefix leaves a `<think>` block open. A chat template may have opened it.
+    pub fn ends_in_thinking(&self, prefix: &str) -> bool {
+        ends_in_thinking([self.after.as_str(), prefix])
     }
 }
 
@@ -110,6 +115,13 @@ pub struct Sampler {
     pub frame: Frame,
     pub decoding: Decoding,
     pub seed: u64,
+    /// Its samples go on past an answer inside `<think>`. Format 2's were cut there.
+    #[serde(default)]
+    pub reads_thinking: bool,
+    /// Keeps its rollouts apart from those of otherwise equal samplers. A remote model has a new one in each job, since
+    /// its weights cannot be seen and may have changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Digest>,
 }
 
 impl Sampler {
@@ -117,8 +129,8 @@ impl Sampler {
     ///
     /// The parts are spelled out because stored rollouts are found by this hash, so it must never change.
     pub fn prefix_id(&self, problem: ProblemId, prefix: &str) -> Digest {
-        let Self { fingerprint, device, precision, frame, decoding, seed, model: _ } = self;
-        Digest::of([
+        let Self { fingerprint, device, precision, frame, decoding, seed, reads_thinking, scope, model: _ } = self;
+        let mut id = Digest::of([
             &fingerprint.bytes()[..],
             device.as_bytes(),
             precision.map_or("", Precision::name).as_bytes(),
@@ -132,7 +144,16 @@ impl Sampler {
             &seed.to_le_bytes(),
             &problem.0.bytes(),
             prefix.as_bytes(),
-        ])
+        ]);
+        if *reads_thinking && frame.ends_in_thinking(prefix) {
+            id = Digest::of([&id.bytes()[..], b"thinking"]);
+        }
+        scope.map_or(id, |scope| Digest::of([id.bytes(), scope.bytes()]))
+    }
+
+    /// The same settings under today's rules for where a sample ends.
+    pub fn current(self) -> Self {
+        Self { reads_thinking: true, ..self }
     }
 
     /// The seed of one sample. `kind` keeps a problem's solutions apart from its rollouts at step 0.
@@ -173,6 +194,8 @@ mod tests {
             frame,
             decoding: Decoding { temperature: 0.5, top_p: 1.0, max_tokens: 9 },
             seed: 7,
+            reads_thinking: true,
+            scope: None,
         };
         let problem = ProblemId::of("1 + 1");
         assert_eq!(sampler.prefix_id(problem, "a\n").to_string(), "0c691e5c4fb3e933c015e74045eb76a2");

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::Digest;
+
 /// The original text is kept whole, because a completer must continue it byte for byte.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Steps {
@@ -72,6 +74,11 @@ impl Steps {
     /// Where each step ends in the text, in bytes.
     pub fn ends(&self) -> impl Iterator<Item = usize> {
         self.spans.iter().map(|&(_, end)| end)
+    }
+
+    /// Equal for two texts with the same words, however they are spaced or split.
+    pub fn words_digest(&self) -> Digest {
+        Digest::of(self.text.split_whitespace())
     }
 
     /// How many steps the two begin with alike.

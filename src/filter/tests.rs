@@ -47,9 +47,9 @@ fn records() -> [(char, Record); 3] {
     let record = |problem: &str, metadata, candidate: Option<Candidate>| Record {
         problem: problem.into(),
         gold: candidate.is_some().then(|| "18".into()),
-        reference: None,
         metadata: serde_json::from_value(metadata).unwrap(),
         candidate,
+        ..Record::default()
     };
     [
         (

@@ -148,6 +148,16 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
+    /// Whether the format has room for one source's hard labels, and none for the counts behind them.
+    pub fn holds_one_source(&self) -> bool {
+        matches!(self.layout, Layout::OneSource { .. })
+    }
+
+    pub fn leave_out_unsolved(&mut self) {
+        let note = "Left out # solution(s) of problems never solved, as training does. `--keep-unsolved` keeps them.";
+        self.output.left_out.add(note, 1);
+    }
+
     pub fn finish(mut self) -> Result<Written> {
         self.output.out.flush()?;
         Ok(Written { rows: self.output.rows, left_out: self.output.left_out.sentences() })

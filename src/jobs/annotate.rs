@@ -1,34 +1,41 @@
 //! Labels each step of a set's solutions by sampling completions from it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use anyhow::{Context as _, Result, bail, ensure};
 
-use super::grading::{Grader, settle};
+use super::grading::{Grader, Labelled, Labeller, Wanted};
 use super::progress::Meter;
 use super::select::{Chosen, Sieve};
 use super::{Annotate, Context};
-use crate::answer;
-use crate::domain::{Evidence, Origin, Rollout, Sampler, Strategy, Verdict};
+use crate::answer::{self, terminal_steps};
+use crate::domain::{Digest, Origin, Provenance, Rollout, Sampler, Steps, Strategy};
 use crate::sampling::{Completer, Kind as SampleKind};
-use crate::store::{Key, Kind, Source, Sources, Store};
+use crate::store::{Basis, Key, Kind, Problem, Source, Sources, Store};
 
 pub fn check(spec: &Annotate, store: &Store) -> Result<()> {
     store.set_with_solutions(&spec.set)?;
     Sieve::new(store, spec.selection.filter.as_ref())?;
-    let Some(name) = &spec.extend else { return store.check_free(Kind::Labels, spec.labels()) };
-    let Settings { n, sampler, .. } = Settings::of(&store.label_source(name)?)?;
-    ensure!(
-        spec.n >= n,
-        "{name} already has {n} rollouts a step. For fewer, annotate under a new name: it costs no sampling"
-    );
+    if spec.extend.is_none() {
+        store.check_free(Kind::Labels, spec.labels())?;
+    }
+    let Some(name) = spec.extend.as_ref().or(spec.reuse.as_ref()) else { return Ok(()) };
+    let source = store.label_source(name)?;
+    let Settings { n, sampler, .. } = Settings::of(&source)?;
+    if spec.extend.is_some() {
+        ensure!(!source.info.superseded, "{name} is a superseded revision, which stays as it was: extend the newest");
+        ensure!(
+            spec.n >= n,
+            "{name} already has {n} rollouts a step. For fewer, give --reuse {name} and a new name: it costs no sampling"
+        );
+    }
     let seed_matters = spec.selection.sample.is_none() && ![0, sampler.seed].contains(&spec.selection.seed);
-    ensure!(!seed_matters, "{name} keeps its own seed, {}: with --extend, --seed only decides --sample", sampler.seed);
+    ensure!(!seed_matters, "{name} keeps its own seed, {}: here --seed only decides --sample", sampler.seed);
     Ok(())
 }
 
 pub fn completer_name(spec: &Annotate, store: &Store) -> Result<String> {
-    match &spec.extend {
+    match spec.extend.as_ref().or(spec.reuse.as_ref()) {
         Some(name) => Ok(Settings::of(&store.label_source(name)?)?.sampler.model),
         None => Ok(spec.completer.clone()),
     }
@@ -43,15 +50,10 @@ struct Settings {
 
 impl Settings {
     fn of(source: &Source) -> Result<Self> {
-        let name = &source.info.name;
-        let Origin::Rollouts { set, n, strategy, sampler, checker } = source.info.origin.clone() else {
-            bail!("{name} did not come from rollouts, so it cannot be extended");
+        let Origin::Rollouts { set, n, strategy, sampler, .. } = source.info.origin.clone() else {
+            bail!("{} did not come from rollouts, so it has none to add to or to reuse", source.info.name);
         };
-        ensure!(
-            checker == answer::VERSION,
-            "{name} was graded by another checker: run `stepherd regrade {name}` first"
-        );
-        Ok(Self { set, n, strategy, sampler })
+        Ok(Self { set, n, strategy, sampler: sampler.current() })
     }
 
     fn origin(&self) -> Origin {
@@ -73,18 +75,7 @@ pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
         Some(name) => Some(store.label_source(name)?),
         None => context.begun(Kind::Labels, spec.labels()),
     };
-    let (settings, mut completer) = match &source {
-        Some(source) => {
-            let settings = Settings { n: spec.n, ..Settings::of(source)? };
-            let completer = context.opener().completer_like(&settings.sampler, spec.sampling.options.cache_mb)?;
-            (settings, completer)
-        }
-        None => {
-            let completer = context.opener().completer(&spec.completer, &spec.sampling, spec.selection.seed)?;
-            let sampler = completer.sampler().clone();
-            (Settings { set: spec.set.clone(), n: spec.n, strategy: spec.strategy, sampler }, completer)
-        }
-    };
+    let (settings, mut completer) = open_completer(spec, source.as_ref(), context)?;
     let total = keep_unlabelled(&mut problems, spec, source.as_ref(), &completer, context)?;
     let left = problems.iter().map(|one| one.rows.len() as u64).sum::<u64>();
     context.counts.solutions = total - left;
@@ -97,7 +88,7 @@ pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
 
     let meter = Meter::start("annotating", total, context);
     let mut waiting = problems.iter();
-    let mut open = HashMap::new();
+    let mut open = BTreeMap::new();
     loop {
         meter.tick(context, open.values().map(Tree::partial).sum())?;
         if let Some(one) = completer.has_room().then(|| waiting.next()).flatten() {
@@ -111,10 +102,28 @@ pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
             }
         }
         for tree in open.values_mut() {
-            context.counts.solutions += tree.advance(source.key, &mut completer)?;
+            context.counts.solutions += tree.label_ready(source.key)?;
+            tree.send_requests(&mut completer)?;
         }
-        open.retain(|_, tree| !tree.is_done());
+        open.retain(|_, tree| tree.unlabelled > 0);
     }
+}
+
+/// `source` is the labels that the job adds to, if they exist already. They keep their own settings.
+fn open_completer(spec: &Annotate, source: Option<&Source>, context: &Context) -> Result<(Settings, Completer<Tag>)> {
+    let opener = context.opener();
+    let cache_mb = spec.sampling.options.cache_mb;
+    if let Some(source) = source {
+        let settings = Settings { n: spec.n, ..Settings::of(source)? };
+        let completer = opener.completer_like(&settings.sampler, cache_mb)?;
+        return Ok((settings, completer));
+    }
+    let completer = match &spec.reuse {
+        Some(name) => opener.completer_like(&Settings::of(&context.store.label_source(name)?)?.sampler, cache_mb)?,
+        None => opener.completer(&spec.completer, &spec.sampling, spec.selection.seed)?,
+    };
+    let sampler = completer.sampler().clone();
+    Ok((Settings { set: spec.set.clone(), n: spec.n, strategy: spec.strategy, sampler }, completer))
 }
 
 /// Keeps each distinct solution that still needs labels, checks that it fits the model, and counts all distinct ones.
@@ -134,15 +143,17 @@ fn keep_unlabelled(
                 continue;
             };
             if let Some(source) = source
-                && let Some(labels) = store.labels(source.key, solution)?
-                && store.evidence(source.key, solution)?.is_some_and(|evidence| evidence.n >= spec.n)
+                && let Some(labels) = store.labels(source, solution)?
+                && store.evidence(source, solution)?.is_some_and(|evidence| evidence.n >= spec.n)
                 && labels.is_complete()
             {
                 continue;
             }
             let record = store.record(&row, &Sources::default())?;
             let steps = &record.candidate.as_ref().context("a solution is missing")?.steps;
-            let longest = steps.prefix(crate::analysis::sampled_steps(steps));
+            let terminal = terminal_steps(steps);
+            let last_sampled = if terminal.end <= steps.len() { steps.len() } else { terminal.start - 1 };
+            let longest = steps.prefix(last_sampled);
             completer.check(&record.problem, &longest).with_context(|| {
                 let id = record.id().short();
                 format!("solution {id} of problem {number} is too long (--where 'not id:{id}' leaves it out)")
@@ -155,125 +166,127 @@ fn keep_unlabelled(
     Ok(seen.len() as u64)
 }
 
-/// A problem's number, and the index of one of its prefixes.
-type Tag = (u32, usize);
+/// A problem's number, and one of its prefixes.
+type Tag = (u32, Digest);
 
-/// One problem's solutions, with each prefix that they have in common held once.
+/// One problem's solutions, and the rollouts that they wait for. A prefix that they have in common is sampled once.
+///
+/// A prefix's text exists only while it is being sampled, and a solution is looked at only when a round of its
+/// rollouts is complete. So memory grows with the solutions' text, and time with their number.
 struct Tree<'a> {
     store: &'a Store,
-    settings: &'a Settings,
+    n: u32,
     number: u32,
-    problem: String,
-    grader: Grader<'a>,
-    prefixes: Vec<Prefix>,
-    /// Those not labelled yet, each with its prefixes by step number.
-    solutions: Vec<(Key, Evidence, Vec<usize>)>,
-    /// Whether a prefix has had all that it asked for since the last plan.
-    news: bool,
+    problem: Problem,
+    labeller: Labeller<'a>,
+    solutions: Vec<Solution>,
+    unlabelled: usize,
+    /// Solutions that wait for nothing, by index.
+    ready: VecDeque<usize>,
+    rounds: HashMap<Digest, Round>,
+    /// Rounds that the completer has had no room for yet, each with a solution that has that prefix.
+    unsent: VecDeque<(usize, Wanted)>,
+    /// Rollouts, over all rounds.
+    asked: usize,
+    arrived: usize,
 }
 
-struct Prefix {
-    text: String,
-    /// By index.
-    verdicts: Vec<Option<Verdict>>,
-    /// Every index below this is stored or on its way.
-    asked: u32,
+struct Solution {
+    key: Key,
+    steps: Steps,
+    provenance: Provenance,
+    rounds_awaited: usize,
+}
+
+/// The rollouts that have been asked for from one prefix.
+///
+/// A prefix has one round at a time, so that what is sampled does not depend on the order of arrival.
+struct Round {
+    missing: usize,
+    /// The solutions that wait for it, by index.
+    waiters: Vec<usize>,
 }
 
 impl<'a> Tree<'a> {
     fn new(store: &'a Store, chosen: &Chosen, settings: &'a Settings) -> Result<Self> {
         let problem = chosen.problem(store)?;
-        let grader = Grader::new(store, &problem.text, problem.gold);
-        let (mut prefixes, mut solutions, mut index_of) = (Vec::new(), Vec::new(), HashMap::new());
+        let grader = Grader::new(store, &problem.text, problem.gold.clone());
+        let mut solutions = Vec::new();
         for entry in chosen.rows.iter().filter_map(|row| row.entry.as_ref()) {
             let steps = store.steps(entry)?;
-            let mut path = Vec::new();
-            for text in (0..=steps.len()).map(|number| steps.prefix(number)) {
-                path.push(*index_of.entry(text.clone()).or_insert(prefixes.len()));
-                if index_of.len() > prefixes.len() {
-                    prefixes.push(Prefix {
-                        verdicts: grader.stored(&settings.sampler, &text, settings.n)?,
-                        text,
-                        asked: 0,
-                    });
-                }
-            }
-            solutions.push((entry.solution, grader.evidence(steps, entry.provenance, settings.n)?, path));
+            solutions.push(Solution { key: entry.solution, steps, provenance: entry.provenance, rounds_awaited: 0 });
         }
         Ok(Self {
             store,
-            settings,
+            n: settings.n,
             number: chosen.number(),
-            problem: problem.text,
-            grader,
-            prefixes,
+            problem,
+            labeller: Labeller::new(grader, &settings.sampler, settings.strategy),
+            unlabelled: solutions.len(),
+            ready: (0..solutions.len()).collect(),
             solutions,
-            news: true,
+            rounds: HashMap::new(),
+            unsent: VecDeque::new(),
+            asked: 0,
+            arrived: 0,
         })
     }
 
-    fn accept(&mut self, prefix: usize, index: u32, rollout: Rollout) -> Result<()> {
-        let prefix = &mut self.prefixes[prefix];
-        let rollout = self.store.add_rollout(
-            self.settings.sampler.prefix_id(self.grader.problem, &prefix.text),
-            index,
-            rollout,
-        )?;
-        prefix.verdicts[index as usize] = Some(self.grader.verdict(&rollout.text, rollout.stop.into())?);
-        self.news |= prefix.is_settled();
+    fn accept(&mut self, prefix: Digest, index: u32, rollout: Rollout) -> Result<()> {
+        let rollout = self.store.add_rollout(prefix, index, rollout)?;
+        self.labeller.add(prefix, index, &rollout)?;
+        self.arrived += 1;
+        let round = self.rounds.get_mut(&prefix).context("a rollout belongs to no prefix")?;
+        round.missing -= 1;
+        if round.missing == 0 {
+            for waiter in std::mem::take(&mut round.waiters) {
+                self.solutions[waiter].rounds_awaited -= 1;
+                if self.solutions[waiter].rounds_awaited == 0 {
+                    self.ready.push_back(waiter);
+                }
+            }
+            self.rounds.remove(&prefix);
+        }
         Ok(())
     }
 
-    /// Stores the labels that are final and counts them, and asks for what the others need next.
-    fn advance(&mut self, source: Key, completer: &mut Completer<Tag>) -> Result<u64> {
-        let before = self.solutions.len();
-        if !std::mem::take(&mut self.news) {
-            return Ok(0);
-        }
-        for (solution, mut evidence, path) in std::mem::take(&mut self.solutions) {
-            let plan = settle(self.settings.strategy, &mut evidence, |number| &self.prefixes[path[number]].verdicts);
-            if plan.wanted.is_empty() {
-                self.store.put_labels(source, solution, &plan.labels, &evidence)?;
-                continue;
+    /// Stores the labels that are final and counts them. The other solutions wait for their next rounds.
+    fn label_ready(&mut self, source: Key) -> Result<u64> {
+        let before = self.unlabelled;
+        while let Some(index) = self.ready.pop_front() {
+            let solution = &mut self.solutions[index];
+            let Labelled { record, wanted } = self.labeller.label(&solution.steps, solution.provenance, self.n)?;
+            if wanted.is_empty() {
+                let basis = Some(Basis::of(&self.problem));
+                self.store.put_labels(source, self.problem.key, solution.key, &record, basis)?;
+                self.unlabelled -= 1;
             }
-            for (number, count) in plan.wanted {
-                let prefix = &mut self.prefixes[path[number]];
-                // A round at a time, so that what is sampled does not depend on the order of arrival.
-                if prefix.is_settled() {
-                    let missing = Vec::from_iter((0..count).filter(|&index| prefix.verdicts[index as usize].is_none()));
-                    completer.request(
-                        (self.number, path[number]),
-                        SampleKind::Rollout,
-                        &self.problem,
-                        &prefix.text,
-                        &missing,
-                    )?;
-                    prefix.asked = count;
-                }
+            solution.rounds_awaited = wanted.len();
+            for wanted in wanted {
+                let round = self.rounds.entry(wanted.prefix).or_insert_with(|| {
+                    let missing = wanted.indexes.len();
+                    self.asked += missing;
+                    self.unsent.push_back((index, wanted));
+                    Round { missing, waiters: Vec::new() }
+                });
+                round.waiters.push(index);
             }
-            self.solutions.push((solution, evidence, path));
         }
-        Ok((before - self.solutions.len()) as u64)
+        Ok((before - self.unlabelled) as u64)
     }
 
-    /// Under `early-stop`, the labels can be final while the rest of a round is still on its way.
-    fn is_done(&self) -> bool {
-        self.solutions.is_empty() && self.prefixes.iter().all(Prefix::is_settled)
+    fn send_requests(&mut self, completer: &mut Completer<Tag>) -> Result<()> {
+        while let Some((index, wanted)) = self.unsent.pop_front_if(|_| completer.has_room()) {
+            let prefix = self.solutions[index].steps.prefix(wanted.step);
+            let tag = (self.number, wanted.prefix);
+            completer.request(tag, SampleKind::Rollout, &self.problem.text, &prefix, &wanted.indexes)?;
+        }
+        Ok(())
     }
 
-    /// How many solutions' worth of the rollouts asked for have arrived.
+    /// How many solutions' worth of the rollouts asked for have arrived, beyond those of the labelled solutions.
     fn partial(&self) -> f64 {
-        let (arrived, asked) = self.prefixes.iter().fold((0, 0), |sum, one| (sum.0 + one.arrived(), sum.1 + one.asked));
-        self.solutions.len() as f64 * arrived as f64 / f64::from(asked.max(1))
-    }
-}
-
-impl Prefix {
-    fn is_settled(&self) -> bool {
-        self.arrived() == self.asked as usize
-    }
-
-    fn arrived(&self) -> usize {
-        self.verdicts[..self.asked as usize].iter().flatten().count()
+        let done = self.solutions.len() as f64 * self.arrived as f64 / self.asked.max(1) as f64;
+        (done - (self.solutions.len() - self.unlabelled) as f64).max(0.0)
     }
 }

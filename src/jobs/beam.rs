@@ -65,10 +65,12 @@ impl<'a> Beams<'a> {
             steps.sort_by_key(|((number, _), index, _)| (*number, *index));
             let mut grown = Vec::new();
             for ((number, rank), _, step) in steps {
-                let (search, ended) = (&mut searches[number], step.stop != Stop::End || marks_answer(&step.text));
-                let (text, tokens) =
-                    (search.open[rank].text.clone() + &step.text, search.open[rank].tokens + step.tokens);
-                let whole = Rollout { text, tokens, ..step };
+                let search = &mut searches[number];
+                let so_far = search.open[rank].text.clone() + &step.text;
+                let has_answered = marks_answer(&step.text) && !completer.sampler().frame.ends_in_thinking(&so_far);
+                let ended = step.stop != Stop::End || has_answered;
+                let tokens = search.open[rank].tokens + step.tokens;
+                let whole = Rollout { text: so_far, tokens, ..step };
                 let next = whole.text.trim_end().to_owned() + "\n";
                 match ended {
                     true => search.finished.push(whole),

@@ -8,11 +8,14 @@ use serde::Deserialize;
 
 use super::models::Found;
 use super::{ModelOptions, Opener, Sampling};
-use crate::domain::{Digest, Frame, Precision, Sampler};
+use crate::domain::{Digest, Frame, Precision, Role, Sampler};
 use crate::environment::Environment;
 use crate::model::hub::Wanted;
-use crate::model::{Network, Scorer, Template, Tokenizer};
+use crate::model::{Card, Network, Scorer, Template, Tokenizer, vocabulary_files};
 use crate::sampling::{Completer, Engine, LocalEngine, Remote, RemoteEngine};
+
+/// What a sampler records as a remote model's device.
+const REMOTE: &str = "remote";
 
 pub struct Opened {
     pub engine: Box<dyn Engine>,
@@ -58,18 +61,23 @@ impl Opener<'_> {
         self.monitor.stage("connecting")?;
         let engine = RemoteEngine::connect(remote, self.environment)?;
         self.monitor.log(format!("{name} serves {}", engine.served()));
-        let vocabulary = std::fs::read(Tokenizer::file(&folder))?;
+        let vocabulary = std::fs::read(&vocabulary_files(&folder)[0])?;
         let fingerprint = Digest::of([name.as_bytes(), engine.served().as_bytes(), &vocabulary]);
-        Ok(Opened { engine: Box::new(engine), tokenizer, fingerprint, device: "remote", precision: None, frame: None })
+        // An exported policy has the prompt that it was trained with beside its tokenizer.
+        let frame = Card::read(&folder)?.filter(|card| card.role == Role::Policy).map(|card| card.frame);
+        Ok(Opened { engine: Box::new(engine), tokenizer, fingerprint, device: REMOTE, precision: None, frame })
     }
 
     pub(super) fn completer<T: Clone>(&self, model: &str, sampling: &Sampling, seed: u64) -> Result<Completer<T>> {
         let Opened { engine, tokenizer, fingerprint, device, precision, frame } =
             self.engine(model, sampling.options)?;
-        let frame = choose_frame(sampling.template.as_ref(), frame, Template::parse(Template::DEFAULT)?, &tokenizer)?;
+        let frame =
+            self.choose_frame(sampling.template.as_ref(), frame, Template::parse(Template::DEFAULT)?, &tokenizer)?;
         let (model, device) = (model.to_owned(), device.to_owned());
+        let decoding = sampling.draws.decoding();
+        let scope = (device == REMOTE).then(|| Digest(fastrand::u128(..)));
         let sampler =
-            Sampler { model, fingerprint, device, precision, frame, decoding: sampling.draws.decoding(), seed };
+            Sampler { model, fingerprint, device, precision, frame, decoding, seed, reads_thinking: true, scope };
         Ok(Completer::new(engine, tokenizer, sampler))
     }
 
@@ -88,16 +96,24 @@ impl Opener<'_> {
         check_unchanged(&sampler.model, opened.fingerprint, sampler.fingerprint)?;
         Ok(Completer::new(opened.engine, opened.tokenizer, sampler.clone()))
     }
-}
 
-/// The template that was asked for, else the prompt that the model was trained with, else the default.
-pub(super) fn choose_frame(
-    asked: Option<&Template>,
-    own: Option<Frame>,
-    default: Template,
-    tokenizer: &Tokenizer,
-) -> Result<Frame> {
-    own.filter(|_| asked.is_none()).map_or_else(|| asked.unwrap_or(&default).frame(tokenizer), Ok)
+    /// The template that was asked for, else the prompt that the model was trained with, else the default.
+    pub(super) fn choose_frame(
+        &self,
+        asked: Option<&Template>,
+        own: Option<Frame>,
+        default: Template,
+        tokenizer: &Tokenizer,
+    ) -> Result<Frame> {
+        if let (None, Some(own)) = (asked, own) {
+            self.monitor.log("prompting in the form that the model was trained with".to_owned());
+            return Ok(own);
+        }
+        let template = asked.unwrap_or(&default);
+        let form = if template.is_chat(tokenizer)? { "the chat form" } else { "the plain form, as for a base model" };
+        self.monitor.log(format!("prompting in {form}"));
+        template.frame(tokenizer)
+    }
 }
 
 pub(super) fn check_unchanged(model: &str, now: Digest, before: Digest) -> Result<()> {

@@ -15,14 +15,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{Monitor, Progress, Unit};
 use crate::environment::Environment;
-use crate::model::hub::{self, Wanted};
+use crate::model::hub::{self, Arrived, Wanted};
 
 /// The seconds of silence after which a download fails, unless `HF_HUB_DOWNLOAD_TIMEOUT` gives others.
 const STALL: u64 = 60;
+/// A file that arrives in whole blocks gets this many times as long, since a slow link needs minutes for one.
+const BLOCK_PATIENCE: u64 = 10;
 
 #[derive(Serialize, Deserialize)]
 enum Message {
-    Progress(Progress),
+    Progress(Arrived),
     Finished(Result<PathBuf, String>),
 }
 
@@ -33,9 +35,7 @@ pub fn serve(wanted: &str) -> Result<()> {
         // Nobody is listening, so the download is no longer wanted.
         writeln!(std::io::stdout(), "{line}").unwrap_or_else(|_| std::process::exit(1));
     }
-    let report: hub::Report = Arc::new(|file, done, total| {
-        say(&Message::Progress(Progress::of(format!("downloading {file}"), done, total, Unit::Bytes)));
-    });
+    let report: hub::Report = Arc::new(|arrived| say(&Message::Progress(arrived)));
     say(&Message::Finished(hub::fetch(&serde_json::from_str(wanted)?, &report).map_err(|error| format!("{error:#}"))));
     Ok(())
 }
@@ -48,17 +48,24 @@ pub(super) fn fetch(wanted: &Wanted, environment: &Environment, monitor: &dyn Mo
     std::thread::spawn(move || {
         BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
     });
-    let (mut progress, mut heard) = (Progress::of("finding the model", 0, 0, Unit::Bytes), Instant::now());
     let stall = environment.get("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok()).unwrap_or(STALL);
+    let mut progress = Progress::of("finding the model", 0, 0, Unit::Bytes);
+    let mut last_heard = Instant::now();
+    let mut patience = stall;
     loop {
         monitor.report(progress.clone(), None)?;
         match lines.recv_timeout(Duration::from_millis(100)) {
             Ok(line) => match serde_json::from_str(&line)? {
-                Message::Progress(latest) => (progress, heard) = (latest, Instant::now()),
+                Message::Progress(Arrived { file, bytes, total_bytes, is_in_blocks }) => {
+                    progress = Progress::of(format!("downloading {file}"), bytes, total_bytes, Unit::Bytes);
+                    last_heard = Instant::now();
+                    patience = if is_in_blocks { stall.saturating_mul(BLOCK_PATIENCE) } else { stall };
+                }
                 Message::Finished(result) => return result.map_err(|error| anyhow!(error)),
             },
             Err(RecvTimeoutError::Timeout) => {
-                ensure!(heard.elapsed().as_secs() < stall, "the hub sent nothing for {stall} s: check the network");
+                let silence = last_heard.elapsed().as_secs();
+                ensure!(silence < patience, "the hub sent nothing for {patience} s: check the network");
             }
             Err(RecvTimeoutError::Disconnected) => bail!("the download was killed"),
         }

@@ -1,13 +1,17 @@
 //! Verdicts on stored text, and labels from stored rollouts. Nothing here samples.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use anyhow::Result;
 
-use crate::analysis::{self, Plan};
-use crate::answer::{Checker, Reading};
+use crate::analysis::{self, Outline};
+use crate::answer::{Checker, Reading, terminal_steps};
 use crate::domain::{
-    Answer, Evidence, Labelling, Outcome, Override, ProblemId, Provenance, Record, Sampler, Steps, Strategy, Verdict,
+    Answer, Digest, Evidence, Outcome, Override, ProblemId, Provenance, Record, Rollout, Sampler, Steps, Strategy,
+    Verdict, reply_start,
 };
-use crate::store::{Row, Sources, Store};
+use crate::store::{LabelRecord, Row, Sources, Store};
 
 /// A row's record, with the checker's verdict on its solution.
 pub fn graded_record(store: &Store, row: &Row, sources: &Sources) -> Result<Record> {
@@ -28,7 +32,7 @@ pub struct Grader<'a> {
 
 impl<'a> Grader<'a> {
     pub fn new(store: &'a Store, problem: &str, gold: Option<String>) -> Self {
-        Self { store, problem: ProblemId::of(problem), checker: Checker::new(gold) }
+        Self { store, problem: store.problem_id(problem), checker: Checker::new(gold) }
     }
 
     /// A person's word comes first. Otherwise a truncated response is a miss, whatever it had written so far.
@@ -36,6 +40,7 @@ impl<'a> Grader<'a> {
         let checked = || {
             self.checker.grade(response, if provenance == Provenance::File { Reading::Guess } else { Reading::Stated })
         };
+        let truncated = |rule: &str| Verdict { answer: None, outcome: Outcome::Truncated, rule: rule.into() };
         Ok(match self.store.override_of(self.problem, response)? {
             Some(Override::Outcome(outcome)) => {
                 Verdict { outcome, rule: "outcome set by a person".into(), ..checked() }
@@ -45,45 +50,92 @@ impl<'a> Grader<'a> {
                 let span = response.rfind(&text).map_or(0..0, |start| start..start + text.len());
                 Verdict { answer: Some(Answer { text, span }), outcome, rule: "answer read by a person".into() }
             }
-            None if provenance == Provenance::Truncated => {
-                Verdict { answer: None, outcome: Outcome::Truncated, rule: "ran out of tokens".into() }
-            }
+            None if reply_start(response, false).is_none() => truncated("never closed <think>"),
+            None if provenance == Provenance::Truncated => truncated("ran out of tokens"),
             None => checked(),
         })
     }
+}
 
-    /// The verdicts on a prefix's stored rollouts, by index, below `n`.
-    pub fn stored(&self, sampler: &Sampler, prefix: &str, n: u32) -> Result<Vec<Option<Verdict>>> {
-        let rollouts = self.store.rollouts(sampler.prefix_id(self.problem, prefix))?;
-        let verdict = |index| rollouts.get(&index).map(|rollout| self.verdict(&rollout.text, rollout.stop.into()));
-        (0..n).map(|index| verdict(index).transpose()).collect()
+/// Labels one problem's solutions from its stored rollouts. Each prefix is read and graded once, when it is first needed.
+pub struct Labeller<'a> {
+    pub grader: Grader<'a>,
+    sampler: &'a Sampler,
+    strategy: Strategy,
+    /// By prefix, then by rollout index. An interrupted job may have left gaps.
+    verdicts: HashMap<Digest, Vec<Option<Verdict>>>,
+}
+
+/// A solution's labels as far as the rollouts in hand go. A step that needs more is unknown.
+pub struct Labelled {
+    pub record: LabelRecord,
+    /// Empty when the labels are final.
+    pub wanted: Vec<Wanted>,
+}
+
+/// A prefix that needs more rollouts.
+pub struct Wanted {
+    pub prefix: Digest,
+    pub step: usize,
+    /// The indexes to sample next.
+    pub indexes: Vec<u32>,
+}
+
+impl<'a> Labeller<'a> {
+    pub fn new(grader: Grader<'a>, sampler: &'a Sampler, strategy: Strategy) -> Self {
+        Self { grader, sampler, strategy, verdicts: HashMap::new() }
     }
 
-    /// Evidence with no rollouts yet.
-    pub fn evidence(&self, steps: Steps, provenance: Provenance, n: u32) -> Result<Evidence> {
-        let verdict = self.verdict(steps.text(), provenance)?;
-        Ok(Evidence { steps, provenance, gold: self.checker.gold.clone(), verdict, n, rollouts: Vec::new() })
+    pub fn label(&mut self, steps: &Steps, provenance: Provenance, n: u32) -> Result<Labelled> {
+        let verdict = self.grader.verdict(steps.text(), provenance)?;
+        let outline = Outline { steps: steps.len(), terminal: terminal_steps(steps), outcome: verdict.outcome };
+        // By step number, for the steps that the strategy has looked at.
+        let mut prefixes = HashMap::new();
+        let plan = analysis::plan(self.strategy, n, &outline, |step| {
+            let prefix = self.sampler.prefix_id(self.grader.problem, &steps.prefix(step));
+            prefixes.insert(step, prefix);
+            let arrived = self.load(prefix)?.iter().map_while(Option::as_ref);
+            anyhow::Ok(arrived.map(|verdict| verdict.outcome).collect())
+        })?;
+
+        let mut rollouts = vec![Vec::new(); steps.len() + 1];
+        for (step, tally) in plan.labels.tallies() {
+            let counted = &self.verdicts[&prefixes[&step]][..tally.total() as usize];
+            rollouts[step] = counted.iter().flatten().cloned().collect();
+        }
+        let wanted = plan.wanted.into_iter().map(|(step, count)| {
+            let prefix = prefixes[&step];
+            let is_missing = |&index: &u32| self.verdicts[&prefix].get(index as usize).is_none_or(Option::is_none);
+            Wanted { prefix, step, indexes: (0..count).filter(is_missing).collect() }
+        });
+        let gold = self.grader.checker.gold.clone();
+        let evidence = Some(Evidence { steps: steps.clone(), provenance, gold, verdict, n, rollouts });
+        Ok(Labelled { record: LabelRecord { labels: plan.labels, evidence, notes: None }, wanted: wanted.collect() })
     }
 
-    /// Labels a solution from the rollouts that are stored. A step that needs others is unknown.
-    pub fn relabel(&self, sampler: &Sampler, strategy: Strategy, evidence: &mut Evidence) -> Result<Labelling> {
-        let prefixes = (0..=evidence.steps.len()).map(|number| evidence.steps.prefix(number));
-        let verdicts = prefixes.map(|prefix| self.stored(sampler, &prefix, evidence.n)).collect::<Result<Vec<_>>>()?;
-        Ok(settle(strategy, evidence, |number| &verdicts[number]).labels)
+    /// Takes in a rollout that has just been stored, for a prefix that [`label`](Self::label) wanted.
+    pub fn add(&mut self, prefix: Digest, index: u32, rollout: &Rollout) -> Result<()> {
+        let verdict = self.grader.verdict(&rollout.text, rollout.stop.into())?;
+        place(self.verdicts.entry(prefix).or_default(), index, verdict);
+        Ok(())
+    }
+
+    fn load(&mut self, prefix: Digest) -> Result<&[Option<Verdict>]> {
+        Ok(match self.verdicts.entry(prefix) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unread) => {
+                let mut verdicts = Vec::new();
+                for (index, rollout) in self.grader.store.rollouts(prefix)? {
+                    place(&mut verdicts, index, self.grader.verdict(&rollout.text, rollout.stop.into())?);
+                }
+                unread.insert(verdicts)
+            }
+        })
     }
 }
 
-/// Plans a solution's labels from each step's verdicts so far, and keeps in `evidence` those that the labels count.
-pub fn settle<'v>(
-    strategy: Strategy,
-    evidence: &mut Evidence,
-    verdicts: impl Fn(usize) -> &'v [Option<Verdict>],
-) -> Plan {
-    let arrived = |number| verdicts(number).iter().map_while(Option::as_ref);
-    let outcomes = |number| arrived(number).map(|verdict| verdict.outcome).collect();
-    let plan = analysis::plan(strategy, evidence.n, &evidence.steps, evidence.verdict.outcome, outcomes);
-    let counted = |number| plan.labels.step(number).tally().map_or(0, |tally| tally.total() as usize);
-    evidence.rollouts =
-        (0..=evidence.steps.len()).map(|number| arrived(number).take(counted(number)).cloned().collect()).collect();
-    plan
+fn place(verdicts: &mut Vec<Option<Verdict>>, index: u32, verdict: Verdict) {
+    let index = index as usize;
+    verdicts.resize(verdicts.len().max(index + 1), None);
+    verdicts[index] = Some(verdict);
 }

@@ -1,36 +1,37 @@
 //! Labels a set's steps by a method other than rollouts.
 
-use std::collections::HashMap;
-
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::json;
 
+use super::combine::Combiner;
 use super::engines::{check_unchanged, remote};
-use super::grading::Grader;
 use super::progress::Meter;
+use super::references::{self, ReferenceRows};
 use super::select::{Chosen, distinct};
 use super::{Annotate, Context, Method, Sampling};
 use crate::analysis::methods::{self, Explained};
+use crate::analysis::rule::Rule;
 use crate::answer::{self, Reading};
-use crate::domain::{Candidate, Digest, Origin, Outcome, Rollout, Splitter, Steps, Stop};
+use crate::domain::{Derivation, Digest, Origin, Rollout, Steps, Stop};
 use crate::model::hub::Wanted;
 use crate::model::{DEFAULT_MODEL, Entailment, Template};
 use crate::sampling::{Completer, Kind as SampleKind};
-use crate::store::{Key, Kind, Row, Store};
+use crate::store::{Basis, Key, Kind, Problem, Source, Store};
 use crate::text::word;
 
-/// Solutions that are labelled together, which keeps a language model's batch full.
+/// Solutions that are judged together, which keeps a language model's batch full.
 const WAVE: usize = 256;
-/// The correct solutions that NLI compares one with. Its cost grows with each.
-const NLI_REFERENCES: usize = 4;
+const NLI_NEEDS_A_MODEL: &str = "--method nli needs --model: a language model, or a DeBERTa that was trained for NLI. \
+                                 There is no default, as the small DeBERTa that was measured did no better than chance";
 
 impl Annotate {
     /// The model that a method other than rollouts asks, if it asks one.
     pub(super) fn method_model(&self) -> Option<&str> {
-        let default = [(Method::Judge, DEFAULT_MODEL), (Method::Nli, Entailment::DEFAULT)]
-            .into_iter()
-            .find(|(method, _)| *method == self.method)?;
-        Some(self.model.as_deref().unwrap_or(default.1))
+        match self.method {
+            Method::Judge => Some(self.model.as_deref().unwrap_or(DEFAULT_MODEL)),
+            Method::Nli => self.model.as_deref(),
+            _ => None,
+        }
     }
 }
 
@@ -41,6 +42,7 @@ pub fn check(spec: &Annotate, store: &Store) -> Result<()> {
         spec.model.is_none() || spec.method_model().is_some(),
         "--method {method} takes no --model: rollouts take --completer"
     );
+    ensure!(spec.method != Method::Nli || spec.model.is_some(), NLI_NEEDS_A_MODEL);
     ensure!(
         spec.references.is_none() || matches!(spec.method, Method::Rule | Method::Nli),
         "only rule and nli take --references"
@@ -54,9 +56,7 @@ pub fn check(spec: &Annotate, store: &Store) -> Result<()> {
 /// A solution that is to be labelled.
 struct Task {
     key: Key,
-    problem: String,
-    solution: Candidate,
-    references: Vec<Steps>,
+    steps: Steps,
 }
 
 enum Asked {
@@ -67,12 +67,16 @@ enum Asked {
 
 pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
     let (store, problems) = (context.store, context.choose(&spec.set, &spec.selection, false)?);
-    let mut asked = Asked::open(spec, context)?;
-    let model = spec.method_model().map(str::to_owned).zip(asked.fingerprint());
     let begun = context.begun(Kind::Labels, spec.labels());
-    if let (Some(Origin::Method { model: Some((name, before)), .. }), Some((_, now))) =
-        (begun.as_ref().map(|source| &source.info.origin), &model)
-    {
+    let begun_with = match begun.as_ref().map(|source| &source.info.origin) {
+        Some(Origin::Method { model, .. }) => model.as_ref(),
+        _ => None,
+    };
+    let name = begun_with.map(|(name, _)| name.as_str()).or(spec.method_model());
+    ensure!(name.is_some() || spec.method != Method::Nli, NLI_NEEDS_A_MODEL);
+    let mut asked = name.map_or(Ok(Asked::Nobody), |name| Asked::open(name, spec, context))?;
+    let model = name.map(str::to_owned).zip(asked.fingerprint());
+    if let (Some((name, before)), Some((_, now))) = (begun_with, &model) {
         check_unchanged(name, *now, *before)?;
     }
     let sampler = if let Asked::Writer(completer) = &asked { Some(completer.sampler()) } else { None };
@@ -81,75 +85,112 @@ pub fn run(spec: &Annotate, context: &mut Context) -> Result<()> {
     let source = begun.map_or_else(|| store.new_source(Kind::Labels, spec.labels(), origin, Some(context.id)), Ok)?;
     context.counts.solutions = source.info.solutions as u64;
     let meter = Meter::start("labelling", problems.iter().map(|one| distinct(&one.rows).count() as u64).sum(), context);
-    let (pool, sources, mut tasks) = (reference_rows(spec, store)?, store.sources(&spec.from, &[""; 0])?, Vec::new());
-    for (index, one) in problems.iter().enumerate() {
-        let (problem, correct) =
-            (one.problem(store)?.text, correct_solutions(one, pool.get(&one.rows[0].problem), store)?);
-        for entry in distinct(&one.rows) {
-            if store.labels(source.key, entry.solution)?.is_none() {
-                let solution = store.candidate(entry, &sources)?;
-                let words = |steps: &Steps| Vec::from_iter(steps.text().split_whitespace().map(str::to_owned));
-                let references =
-                    correct.iter().filter(|other| words(other) != words(&solution.steps)).cloned().collect();
-                tasks.push(Task { key: entry.solution, problem: problem.clone(), solution, references });
-            }
+    let mut labelling = Labelling { source: &source, context, meter: &meter };
+    match source.info.origin.derivation() {
+        Some(Derivation::Rule { references }) => labelling.by_rule(&problems, references),
+        Some(Derivation::Nli { references }) => labelling.by_entailment(&problems, references, &mut asked),
+        Some(Derivation::Combined { how, from }) => {
+            labelling.by_combining(&problems, &Combiner::new(store, &source, how, &from))
         }
-        let wave = if matches!(asked, Asked::Writer(_)) && spec.method == Method::Judge { WAVE } else { 1 };
-        if tasks.len() >= wave || index + 1 == problems.len() {
-            let labelled = label(spec, &tasks, &mut asked, context, &meter)?;
-            for (task, Explained { labels, notes }) in tasks.drain(..).zip(labelled) {
-                store.put_explained(source.key, task.key, &labels, &notes)?;
-                context.counts.solutions += 1;
-            }
-            meter.tick(context, 0.0)?;
-        }
+        Some(Derivation::Rollouts { .. }) => bail!("{} came from rollouts", source.info.name),
+        None => labelling.by_judge(&problems, &mut asked),
     }
-    Ok(())
 }
 
-fn label(
-    spec: &Annotate,
-    tasks: &[Task],
-    asked: &mut Asked,
-    context: &mut Context,
-    meter: &Meter,
-) -> Result<Vec<Explained>> {
-    let combine = |combine: fn(usize, &[(&str, Option<&_>)]) -> Explained| {
-        let sources = |task: &Task| {
-            combine(
-                task.solution.steps.len(),
-                &Vec::from_iter(spec.from.iter().map(|name| (&**name, task.solution.labels.get(name)))),
-            )
-        };
-        Ok(tasks.iter().map(sources).collect())
-    };
-    match spec.method {
-        Method::Rollouts | Method::Rule => {
-            Ok(tasks.iter().map(|task| methods::by_rule(&task.solution.steps, &task.references)).collect())
+/// One run of the job.
+struct Labelling<'a, 'job> {
+    source: &'a Source,
+    context: &'a mut Context<'job>,
+    meter: &'a Meter,
+}
+
+impl Labelling<'_, '_> {
+    fn by_rule(&mut self, problems: &[Chosen], references: &str) -> Result<()> {
+        let store = self.context.store;
+        let rows = ReferenceRows::read(store, &store.set(references)?, |_| true)?;
+        for one in problems {
+            let problem = one.problem(store)?;
+            let rule = Rule::new(&rows.correct_solutions(store, &problem)?);
+            for task in self.unlabelled(one)? {
+                self.store(&problem, task.key, rule.label(&task.steps), Some(Basis::of(&problem)))?;
+            }
+            self.meter.tick(self.context, 0.0)?;
         }
-        Method::Consensus => combine(methods::consensus),
-        Method::Merge => combine(methods::merge),
-        Method::Nli => {
-            let one = |task: &Task| {
-                let references = &task.references[..task.references.len().min(NLI_REFERENCES)];
-                methods::by_entailment(&task.solution.steps, references, |pairs| asked.entails(pairs, context, meter))
-            };
-            tasks.iter().map(one).collect()
-        }
-        Method::Judge => {
-            let prompt = |task: &Task| {
-                let steps = task
-                    .solution
-                    .steps
-                    .iter()
-                    .zip(1..)
-                    .map(|(step, number)| format!("\nStep {number}: {}", step.trim()));
-                format!("Problem: {}{}", task.problem.trim(), steps.collect::<String>())
-            };
-            let replies = asked.write(tasks.iter().map(prompt).collect(), context, meter)?;
-            Ok(tasks.iter().zip(replies).map(|(task, reply)| judged(task.solution.steps.len(), reply)).collect())
-        }
+        Ok(())
     }
+
+    fn by_entailment(&mut self, problems: &[Chosen], references: &str, asked: &mut Asked) -> Result<()> {
+        let store = self.context.store;
+        let rows = ReferenceRows::read(store, &store.set(references)?, |_| true)?;
+        for one in problems {
+            let problem = one.problem(store)?;
+            let correct = rows.correct_solutions(store, &problem)?;
+            for task in self.unlabelled(one)? {
+                let compared = references::for_nli(&correct, &task.steps);
+                let entails = |pairs: &[(&str, &str)]| asked.entails(pairs, self.context, self.meter);
+                let explained = methods::by_entailment(&task.steps, &compared, entails)?;
+                let basis = Basis { references: Some(references::digest(&compared)), ..Basis::of(&problem) };
+                self.store(&problem, task.key, explained, Some(basis))?;
+                self.meter.tick(self.context, 0.0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn by_combining(&mut self, problems: &[Chosen], combiner: &Combiner) -> Result<()> {
+        let store = self.context.store;
+        for one in problems {
+            let problem = one.problem(store)?;
+            let basis = Basis { combines: true, ..Basis::of(&problem) };
+            for task in self.unlabelled(one)? {
+                self.store(&problem, task.key, combiner.label(store, task.key, None)?, Some(basis))?;
+            }
+            self.meter.tick(self.context, 0.0)?;
+        }
+        Ok(())
+    }
+
+    /// The judge is not shown the gold, so no correction changes its labels.
+    fn by_judge(&mut self, problems: &[Chosen], asked: &mut Asked) -> Result<()> {
+        let mut wave = Vec::new();
+        for (index, one) in problems.iter().enumerate() {
+            let problem = one.problem(self.context.store)?;
+            wave.extend(self.unlabelled(one)?.into_iter().map(|task| (problem.clone(), task)));
+            if wave.len() < WAVE && index + 1 < problems.len() {
+                continue;
+            }
+            let prompts = wave.iter().map(|(problem, task)| judge_prompt(&problem.text, &task.steps)).collect();
+            let replies = asked.write(prompts, self.context, self.meter)?;
+            for ((problem, task), reply) in wave.drain(..).zip(replies) {
+                self.store(&problem, task.key, judged(task.steps.len(), reply), None)?;
+            }
+            self.meter.tick(self.context, 0.0)?;
+        }
+        Ok(())
+    }
+
+    fn unlabelled(&self, one: &Chosen) -> Result<Vec<Task>> {
+        let store = self.context.store;
+        let mut tasks = Vec::new();
+        for entry in distinct(&one.rows) {
+            if store.labels(self.source, entry.solution)?.is_none() {
+                tasks.push(Task { key: entry.solution, steps: store.steps(entry)? });
+            }
+        }
+        Ok(tasks)
+    }
+
+    fn store(&mut self, problem: &Problem, solution: Key, explained: Explained, basis: Option<Basis>) -> Result<()> {
+        self.context.store.put_labels(self.source.key, problem.key, solution, &explained.into(), basis)?;
+        self.context.counts.solutions += 1;
+        Ok(())
+    }
+}
+
+fn judge_prompt(problem: &str, steps: &Steps) -> String {
+    let steps: String =
+        steps.iter().zip(1..).map(|(step, number)| format!("\nStep {number}: {}", step.trim())).collect();
+    format!("Problem: {}{steps}", problem.trim())
 }
 
 fn judged(steps: usize, reply: Option<Rollout>) -> Explained {
@@ -167,36 +208,9 @@ fn number_in(reply: &Rollout) -> Option<usize> {
     answer.text.to_lowercase().trim_start_matches("step").trim().parse().ok()
 }
 
-/// The rows to take correct solutions from, by problem.
-fn reference_rows(spec: &Annotate, store: &Store) -> Result<HashMap<Key, Vec<Row>>> {
-    let mut rows = HashMap::<_, Vec<_>>::new();
-    if matches!(spec.method, Method::Rule | Method::Nli) {
-        for row in store.rows(&store.set(spec.references.as_ref().unwrap_or(&spec.set))?) {
-            let row = row?;
-            rows.entry(row.problem).or_default().push(Row { metadata: Default::default(), ..row });
-        }
-    }
-    Ok(rows)
-}
-
-/// The problem's worked solution, and those of `rows` that the checker finds correct.
-fn correct_solutions(one: &Chosen, rows: Option<&Vec<Row>>, store: &Store) -> Result<Vec<Steps>> {
-    let Some(rows) = rows else { return Ok(Vec::new()) };
-    let problem = one.problem(store)?;
-    let (grader, mut correct) = (
-        Grader::new(store, &problem.text, problem.gold),
-        Vec::from_iter(problem.reference.map(|text| Splitter::Lines.split(&text))),
-    );
-    for entry in distinct(rows) {
-        let steps = store.steps(entry)?;
-        correct.extend((grader.verdict(steps.text(), entry.provenance)?.outcome == Outcome::Correct).then_some(steps));
-    }
-    Ok(correct)
-}
-
 impl Asked {
-    fn open(spec: &Annotate, context: &Context) -> Result<Self> {
-        let (Some(model), opener) = (spec.method_model(), context.opener()) else { return Ok(Self::Nobody) };
+    fn open(model: &str, spec: &Annotate, context: &Context) -> Result<Self> {
+        let opener = context.opener();
         if spec.method == Method::Nli && remote(model, context.environment)?.is_none() {
             let folder = opener.folder(model, Wanted::Model)?;
             if std::fs::read_to_string(folder.join("config.json")).is_ok_and(|config| Entailment::describes(&config)) {

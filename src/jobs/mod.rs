@@ -3,6 +3,7 @@
 mod annotate;
 mod beam;
 pub mod bench;
+mod combine;
 pub mod doctor;
 mod engines;
 pub mod estimate;
@@ -15,6 +16,8 @@ mod methods;
 mod models;
 mod precision;
 mod progress;
+mod references;
+mod relabel;
 mod report;
 mod score;
 pub mod select;
@@ -27,6 +30,7 @@ use anyhow::Result;
 
 pub use models::{Models, Opener};
 pub use progress::{Counts, Interrupted, Monitor, Progress, Unit};
+pub use relabel::keep_current;
 pub use report::Report;
 pub(crate) use spec::between;
 pub use spec::{
@@ -73,6 +77,7 @@ impl JobSpec {
     }
 
     pub fn run(&self, context: &mut Context) -> Result<Option<Report>> {
+        keep_current(context.store, context.monitor)?;
         let models = context.models;
         let result = models.halvings.retry(context.monitor, |ran_out| {
             if ran_out {

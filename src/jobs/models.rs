@@ -170,7 +170,8 @@ impl Opener<'_> {
         let is_policy = found.card.as_ref().is_some_and(|card| card.role == Role::Policy);
         ensure!(!is_policy, "{} is a policy, with no reward head: train one with `stepherd train prm`", found.name);
         let checkpoint = found.merged();
-        let layout = layout.map_or_else(|| Layout::of(&checkpoint, &found.name), Ok)?;
+        let trained_here = found.card.is_some().then_some(Layout::Trl);
+        let layout = layout.or(trained_here).map_or_else(|| Layout::of(&checkpoint, &found.name), Ok)?;
         let backend = self.backend(found, device, precision.for_scores(device)?)?;
         let head = layout.head(&checkpoint, &found.tokenizer, &backend)?;
         let encoder = Encoder { layout, ..Encoder::new(found.tokenizer.clone(), found.card.clone()) };

@@ -6,7 +6,7 @@ use super::engines::check_unchanged;
 use super::progress::Meter;
 use super::select::{Sieve, distinct};
 use super::{Context, ModelOptions, Report, Score};
-use crate::domain::{Origin, ProblemId, SolutionId};
+use crate::domain::{Origin, SolutionId};
 use crate::model::{Layout, Sequence};
 use crate::store::{Key, Kind, Store};
 use crate::text::word;
@@ -58,14 +58,14 @@ pub fn run(spec: &Score, context: &mut Context) -> Result<Report> {
     for (index, one) in problems.iter().enumerate() {
         let (problem, first) = (one.problem(store)?.text, waiting.len());
         for entry in distinct(&one.rows) {
-            if store.scores(source.key, entry.solution)?.is_some() {
+            if store.scores(&source, entry.solution)?.is_some() {
                 continue;
             }
             let steps = store.steps(entry)?;
             match scorer.encode(&problem, &Vec::from_iter(steps.iter()))? {
                 Some(sequence) => waiting.push((sequence, entry.solution)),
                 None => {
-                    let id = SolutionId::of(ProblemId::of(&problem), steps.iter()).0.short();
+                    let id = SolutionId::of(store.problem_id(&problem), steps.iter()).0.short();
                     context.monitor.log(format!("solution {id} is longer than the model's context, and has no score"));
                     too_long += 1;
                 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Selection;
 use super::grading::Grader;
-use crate::domain::{Digest, ProblemId, Record};
+use crate::domain::{Digest, ProblemId};
 use crate::filter::Filter;
 use crate::store::{Entry, Problem, Row, Set, Sources, Store};
 
@@ -38,9 +38,9 @@ impl<'a> Sieve<'a> {
     /// `rows` are of one problem.
     fn sift(&self, rows: Vec<Row>) -> Result<Vec<Row>> {
         let Some(filter) = self.filter else { return Ok(rows) };
-        let Problem { text, gold, reference } = self.store.problem(rows[0].problem)?;
-        let grader = self.grades.then(|| Grader::new(self.store, &text, gold.clone()));
-        let (mut record, mut passed) = (Record { problem: text, gold, reference, ..Record::default() }, Vec::new());
+        let mut record = self.store.bare_record(rows[0].problem)?;
+        let grader = self.grades.then(|| Grader::new(self.store, &record.problem, record.gold.clone()));
+        let mut passed = Vec::new();
         for row in rows {
             record.metadata.clone_from(&row.metadata);
             record.candidate =
@@ -100,7 +100,8 @@ pub fn choose(
     }
     ensure!(!chosen.is_empty(), "nothing in {} matches", set.info.name);
     if let Some(count) = selection.sample {
-        let place = |one: Chosen| Ok((shuffled(selection.seed, ProblemId::of(&one.problem(store)?.text).0), one));
+        let place =
+            |one: Chosen| Ok((shuffled(selection.seed, ProblemId::spaceless(&one.problem(store)?.text).0), one));
         let mut places = chosen.into_iter().map(place).collect::<Result<Vec<_>>>()?;
         places.sort_by_key(|(place, _)| *place);
         chosen = places.into_iter().take(count as usize).map(|(_, one)| one).collect();

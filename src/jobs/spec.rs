@@ -93,12 +93,17 @@ pub struct Annotate {
         "name", "completer", "strategy", "temperature", "top_p", "max_tokens", "template", "precision", "device"
     ])]
     pub extend: Option<String>,
+    /// Take these labels' completer, settings and stored rollouts. A remote model's are reused in no other way
+    #[arg(long, value_name = "L", conflicts_with_all = [
+        "extend", "method", "completer", "temperature", "top_p", "max_tokens", "template", "precision", "device"
+    ])]
+    pub reuse: Option<String>,
     #[arg(long, default_value = "full")]
     pub strategy: Strategy,
     #[arg(long, default_value = "rollouts", conflicts_with = "extend")]
     #[serde(default)]
     pub method: Method,
-    /// For nli and judge [default: cross-encoder/nli-deberta-v3-small, and the default completer]
+    /// For nli, which needs one, and for judge [default: the default completer]
     #[arg(long, value_name = "M", value_parser = model, conflicts_with_all = ["completer", "n", "strategy"])]
     pub model: Option<String>,
     /// For rule and nli: the set to take correct solutions from [default: the set itself]
@@ -285,7 +290,7 @@ impl JobSpec {
             }
             Self::Annotate(spec) => {
                 sets.extend(&spec.references);
-                labels.extend(spec.extend.iter().chain(&spec.from));
+                labels.extend(spec.extend.iter().chain(&spec.reuse).chain(&spec.from));
                 models.extend([&spec.completer].into_iter().chain(&spec.model));
                 &spec.selection
             }

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::grading::Grader;
 use super::spec::{MAX_N, model};
 use super::{Draws, Interrupted, ModelOptions, Opener, Sampling};
-use crate::analysis::{contrast, sampled_steps};
+use crate::analysis::contrast;
+use crate::answer::terminal_steps;
 use crate::domain::{Decoding, Edit, Graded, Provenance, Rollout, Sampler, StepLabel, Steps};
 use crate::model::DEFAULT_MODEL;
 use crate::sampling::{Completer, Kind};
@@ -146,7 +147,7 @@ impl Try {
         }));
         // The edit first, since that is what the user is waiting for.
         for (index, (side, (steps, step))) in trial.sides.iter_mut().zip(versions).enumerate().rev() {
-            if *step > sampled_steps(steps) {
+            if is_terminal(steps, *step, index > 0) {
                 let verdict = match index {
                     0 => grader.verdict(steps.text(), subject.provenance)?,
                     _ => grader.verdict(&prefixes[index], Provenance::File)?,
@@ -201,6 +202,12 @@ impl Try {
             sampler.map_or(0, |one| one.seed),
         )
     }
+}
+
+/// What follows an edit is dropped, so an edit that states an answer closes its solution.
+fn is_terminal(steps: &Steps, step: usize, is_edit: bool) -> bool {
+    let kept = if is_edit { step } else { steps.len() };
+    terminal_steps(&Steps::join(steps.iter().take(kept), "\n")).contains(&step)
 }
 
 impl Trial {

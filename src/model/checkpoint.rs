@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use candle_core::{DType, Tensor};
 
-use super::{Adapter, AdapterShape, Backend, Config, Tokenizer, Weights};
+use super::{Adapter, AdapterShape, Backend, Config, Weights, vocabulary_files};
 use crate::disk::fingerprint;
 use crate::domain::Digest;
 
@@ -77,7 +77,7 @@ impl Checkpoint {
     /// The files that decide what the model samples, its adapters aside.
     pub fn files(&self) -> Vec<PathBuf> {
         let settings = ["config.json", "generation_config.json"].map(|name| self.folder.join(name));
-        let settings = settings.into_iter().chain([Tokenizer::file(&self.folder)]).filter(|path| path.exists());
+        let settings = settings.into_iter().chain(vocabulary_files(&self.folder)).filter(|path| path.exists());
         settings.chain(self.weights.files.clone()).collect()
     }
 

@@ -8,7 +8,8 @@ use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::debertav2::{Config, DebertaV2SeqClassificationModel};
 
-use super::{Tokenizer, Weights};
+use super::Weights;
+use super::tokenizer_files::TokenizerConfig;
 use crate::domain::Digest;
 
 /// Tokens in a batch, padding included.
@@ -24,8 +25,6 @@ pub struct Entailment {
 }
 
 impl Entailment {
-    pub const DEFAULT: &str = "cross-encoder/nli-deberta-v3-small";
-
     /// Whether this `config.json` is of such a model.
     pub fn describes(config: &str) -> bool {
         serde_json::from_str::<serde_json::Value>(config).is_ok_and(|config| config["model_type"] == "deberta-v2")
@@ -39,7 +38,7 @@ impl Entailment {
         let tensors =
             weights.names().map(|name| Ok((name.to_owned(), weights.tensor(name)?.context("a tensor has gone")?)));
         let tensors = VarBuilder::from_tensors(tensors.collect::<Result<HashMap<_, _>>>()?, DType::F32, device);
-        let mut tokenizer = Tokenizer::read(folder)?;
+        let mut tokenizer = TokenizerConfig::read(folder)?.tokenizer()?;
         tokenizer.set_encode_special_tokens(true);
         Ok(Self {
             model: DebertaV2SeqClassificationModel::load(tensors.pp("deberta"), &config, None)?,

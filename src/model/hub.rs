@@ -1,15 +1,22 @@
 //! Files from the Hugging Face hub, kept in the cache that other tools use.
 
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFClientSync, HFError, HFRepositorySync, RepoType};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Tokenizer;
+use super::Weights;
+use super::tokenizer_files::{LEGACY_FILES, VOCABULARIES};
 use super::weights::{FILES, index_of, shards};
+
+/// Damaged copies of one file, cached or new, before it is given up on.
+const TRIES: usize = 3;
 
 /// Something to fetch.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -20,8 +27,17 @@ pub enum Wanted {
     Tokenizer(String),
 }
 
-/// Told a file's name, the bytes so far and the total.
-pub type Report = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
+/// How far a file has come. It is reported when the file starts, and then only when new bytes arrive.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Arrived {
+    pub file: String,
+    pub bytes: u64,
+    pub total_bytes: u64,
+    /// Xet, the hub's store for large files, counts a block of up to 64 MB only once all of it is there.
+    pub is_in_blocks: bool,
+}
+
+pub type Report = Arc<dyn Fn(Arrived) + Send + Sync>;
 
 /// What the cache holds is used as it is, so a model does not change under a study and needs no network twice.
 pub fn fetch(wanted: &Wanted, report: &Report) -> Result<PathBuf> {
@@ -46,7 +62,13 @@ pub fn fetch(wanted: &Wanted, report: &Report) -> Result<PathBuf> {
         repository.model_folder(weights)
     };
     let found = folder(true).or_else(|missing| if offline { Err(missing) } else { folder(false) });
-    found.map_err(|error| explain(error, model, &endpoint))
+    // The error is stored with the job, and a mirror's address can hold a password.
+    let credentials = reqwest::Url::parse(&endpoint).ok().and_then(|url| Some(format!(":{}@", url.password()?)));
+    found.map_err(|error| {
+        let error = explain(error, model, &endpoint);
+        credentials
+            .map_or_else(|| anyhow!("{error:#}"), |secret| anyhow!(format!("{error:#}").replace(&secret, ":[key]@")))
+    })
 }
 
 struct Repository<'a, T: RepoType> {
@@ -71,61 +93,115 @@ impl<T: RepoType> Repository<'_, T> {
         self.optional("generation_config.json", self.offline)?;
         let settings =
             self.optional("tokenizer_config.json", self.offline)?.map(std::fs::read_to_string).transpose()?;
-        let has_template = settings.is_some_and(|settings| settings.contains("\"chat_template\""));
-        self.optional("chat_template.jinja", self.offline || has_template)?;
-        self.optional("stepherd.json", true)?;
-        if self.optional(Tokenizer::FILES[0], true)?.is_none() {
-            self.file(Tokenizer::FILES[1]).or_else(|_| self.file(Tokenizer::FILES[0]))?;
+        let has_setting =
+            |name: &str| settings.as_ref().is_some_and(|settings| settings.contains(&format!("{name:?}")));
+        self.optional("chat_template.jinja", self.offline || has_setting("chat_template"))?;
+        if !has_setting("added_tokens_decoder") {
+            LEGACY_FILES.iter().try_for_each(|name| self.optional(name, self.offline).map(drop))?;
         }
+        self.optional("stepherd.json", true)?;
+        self.vocabulary()?;
         if weights {
             self.weights()?;
         }
         Ok(folder)
     }
 
+    fn vocabulary(&self) -> Result<()> {
+        for names in VOCABULARIES {
+            if self.optional(names[0], true)?.is_some() {
+                return names[1..].iter().try_for_each(|name| self.file(name).map(drop));
+            }
+        }
+        // Asked for again, to fail with the reason that it is missing.
+        self.file(VOCABULARIES[0][0]).map(drop)
+    }
+
     fn weights(&self) -> Result<()> {
         for file in FILES {
             if let Some(index) = self.optional(&index_of(file), true)? {
-                return shards(&index)?.iter().try_for_each(|shard| Ok(self.file(shard).map(drop)?));
+                return shards(&index)?.iter().try_for_each(|shard| self.file(shard).map(drop));
             } else if self.optional(file, true)?.is_some() {
                 return Ok(());
             }
         }
         // Asked for again, to fail with the reason that it is missing.
-        Ok(self.file(FILES[0]).map(drop)?)
+        self.file(FILES[0]).map(drop)
     }
 
     /// With `trust_cache`, a file that is not cached is taken not to exist, even if the hub never said so.
-    fn optional(&self, name: &str, trust_cache: bool) -> Result<Option<PathBuf>, HFError> {
-        match self.file(name) {
-            Err(HFError::EntryNotFound { .. }) => Ok(None),
-            Err(HFError::LocalEntryNotFound { .. }) if trust_cache => Ok(None),
-            found => found.map(Some),
-        }
+    fn optional(&self, name: &str, trust_cache: bool) -> Result<Option<PathBuf>> {
+        self.file(name).map(Some).or_else(|error| match error.downcast_ref() {
+            Some(HFError::EntryNotFound { .. }) => Ok(None),
+            Some(HFError::LocalEntryNotFound { .. }) if trust_cache => Ok(None),
+            _ => Err(error),
+        })
     }
 
-    fn file(&self, name: &str) -> Result<PathBuf, HFError> {
-        let progress = Progress::new(Reporter { name: name.to_owned(), report: self.report.clone() });
-        let download = self.hub.download_file().filename(name).revision(&self.revision);
-        download.local_files_only(self.local).progress(progress).send()
+    /// The hub client stores whatever comes back for a file, an error page too. So each is checked, cached or new.
+    fn file(&self, name: &str) -> Result<PathBuf> {
+        let mut tries = 0;
+        loop {
+            let arrived = Arrived { file: name.to_owned(), bytes: 0, total_bytes: 0, is_in_blocks: false };
+            let arrived = Arc::new(Mutex::new(arrived));
+            let reporter = Reporter { arrived: arrived.clone(), report: self.report.clone() };
+            let download = self.hub.download_file().filename(name).revision(&self.revision);
+            let path = download.local_files_only(self.local).progress(Progress::new(reporter)).send()?;
+            let Err(damage) = check_file(&path, arrived.lock().total_bytes) else { return Ok(path) };
+            if self.local {
+                bail!("the cached {name} is damaged, and HF_HUB_OFFLINE keeps it from being fetched again: {damage:#}");
+            }
+            // The cache has a link by the file's name, to a blob by its hash.
+            let blob = path.canonicalize()?;
+            fs::remove_file(&path)?;
+            fs::remove_file(blob).ok();
+            tries += 1;
+            ensure!(tries < TRIES, "the hub sent a damaged {name}, and may be down: {damage:#}");
+        }
+    }
+}
+
+/// `promised` is the size that the hub gave for it, or 0 if it was cached or the hub did not say.
+fn check_file(path: &Path, promised: u64) -> Result<()> {
+    let size = path.metadata()?.len();
+    ensure!(promised == 0 || size == promised, "it has {size} bytes, and should have {promised}");
+    match path.extension().and_then(|ending| ending.to_str()) {
+        Some("safetensors" | "bin") => Weights::open(vec![path.to_owned()]).map(drop),
+        Some("json") => Ok(serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(path)?).map(drop)?),
+        _ => {
+            let mut start = Vec::new();
+            File::open(path)?.take(64).read_to_end(&mut start)?;
+            let start = start.trim_ascii_start().to_ascii_lowercase();
+            ensure!(!start.starts_with(b"<!doctype") && !start.starts_with(b"<html"), "it is a web page");
+            Ok(())
+        }
     }
 }
 
 struct Reporter {
-    name: String,
+    arrived: Arc<Mutex<Arrived>>,
     report: Report,
 }
 
 impl ProgressHandler for Reporter {
     fn on_progress(&self, event: &ProgressEvent) {
+        let ProgressEvent::Download(event) = event else { return };
+        let mut arrived = self.arrived.lock();
+        let before = arrived.clone();
         match event {
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                files.iter().for_each(|file| (self.report)(&self.name, file.bytes_completed, file.total_bytes));
+            DownloadEvent::Start { total_bytes, .. } => arrived.total_bytes = *total_bytes,
+            DownloadEvent::Progress { files } => {
+                arrived.bytes = files.iter().map(|file| file.bytes_completed).fold(arrived.bytes, u64::max);
             }
-            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, total_bytes, .. }) => {
-                (self.report)(&self.name, *bytes_completed, *total_bytes);
+            // Xet sends this ten times a second, whether or not anything has arrived.
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => {
+                arrived.bytes = arrived.bytes.max(*bytes_completed);
+                arrived.is_in_blocks = true;
             }
             _ => {}
+        }
+        if *arrived != before {
+            (self.report)(arrived.clone());
         }
     }
 }

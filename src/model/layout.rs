@@ -2,13 +2,15 @@
 //!
 //! Positions are tracked as the text is built. Searching for a tag's token would also find it in users' text.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, bail, ensure};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::chat::{self, HOLE};
 use super::tokenizer::Piece::{self, Fixed, User};
+use super::tokenizer_files::optional_object;
 use super::{Backend, Card, Checkpoint, Head, Sequence, Tokenizer};
 use crate::domain::Role;
 
@@ -32,12 +34,13 @@ pub enum Layout {
 impl Layout {
     /// By the head's tensors. Two layouts have only a language model's head, so for those the model's name decides.
     pub fn of(checkpoint: &Checkpoint, model: &str) -> Result<Self> {
-        let config = std::fs::read_to_string(checkpoint.folder.join("config.json"))?;
+        let tensors = checkpoint.names();
+        let name = model.rsplit('/').next().unwrap_or(model).to_lowercase();
         ensure!(
-            !config.contains("ForSequenceClassification"),
-            "{model} is a sequence classifier, and only process reward models and those trained here can score"
+            !is_outcome_model(checkpoint, &name)?,
+            "{model} is an outcome reward model, with one score for a whole text. Read at each step, its scores would \
+             mean nothing. Only process reward models and those trained here can score"
         );
-        let (tensors, name) = (checkpoint.names(), model.rsplit('/').next().unwrap_or(model).to_lowercase());
         Ok(match () {
             () if tensors.contains(Head::NAMES[0]) => Self::Trl,
             () if tensors.contains("score.2.weight") => Self::Qwen,
@@ -62,6 +65,35 @@ impl Layout {
     }
 }
 
+/// Whether a released model gives one number for a whole text. Its head can have the very names that a PRM's has.
+fn is_outcome_model(checkpoint: &Checkpoint, name: &str) -> Result<bool> {
+    let architectures = optional_object(&checkpoint.folder, "config.json")?.remove("architectures").unwrap_or_default();
+    let architecture = architectures[0].as_str().unwrap_or_default();
+    let has_one_class = |head| anyhow::Ok(checkpoint.tensor(head)?.is_some_and(|weight| weight.dims()[0] == 1));
+    Ok(match architecture {
+        _ if architecture.ends_with("ForSequenceClassification") => true,
+        _ if architecture.ends_with("ForTokenClassification") || architecture.ends_with("ForProcessRewardModel") => {
+            false
+        }
+        // Skywork's PRMs call themselves reward models too.
+        _ if checkpoint.names().contains("v_head.summary.weight") => {
+            architecture.ends_with("ForRewardModel") && !name.contains("prm")
+        }
+        _ => has_one_class(Head::NAMES[0])? || has_one_class("score.2.weight")?,
+    })
+}
+
+/// A step as Math-Shepherd's model card writes it, before its tag: `Step n: ` and its text.
+fn numbered_step(step: &str, number: usize) -> String {
+    static MARKER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^[#* ]*Step ?[0-9]+").expect("the pattern is valid"));
+    // Math-Shepherd's own generator ends each step with the tag already.
+    let step = step.trim();
+    let untagged = step.strip_suffix("ки").filter(|rest| !rest.ends_with(char::is_alphabetic));
+    let step = untagged.map_or(step, str::trim_end);
+    if MARKER.is_match(step) { step.to_owned() } else { format!("Step {number}: {step}") }
+}
+
 /// Builds the tokens and read positions, for training and scoring alike.
 #[derive(Clone)]
 pub struct Encoder {
@@ -84,7 +116,7 @@ impl Encoder {
     }
 
     pub fn encode(&self, problem: &str, steps: &[&str]) -> Result<Sequence> {
-        let (problem, bos) = (problem.trim(), &*self.tokenizer.bos_token);
+        let (problem, bos) = (problem.trim(), self.tokenizer.bos_token());
         let mut sequence = match self.layout {
             Layout::MathShepherd => self.math_shepherd(problem, steps)?,
             Layout::Qwen => self.qwen(problem, steps)?,
@@ -129,13 +161,14 @@ impl Encoder {
     }
 
     fn math_shepherd(&self, problem: &str, steps: &[&str]) -> Result<Sequence> {
+        let steps: Vec<_> = steps.iter().zip(1..).map(|(step, number)| numbered_step(step, number)).collect();
         let mut pieces = vec![User(problem)];
         for (index, step) in steps.iter().enumerate() {
             pieces.extend([Fixed(if index == 0 { " " } else { "\n" }), User(step), Fixed(" ки")]);
         }
         let mut sequence = self.together(&pieces, (1..=steps.len()).map(|step| 3 * step))?;
         // Apart from the text, since SentencePiece puts a space only before the very start of one.
-        let bos = self.tokenizer.encode(&self.tokenizer.bos_token)?;
+        let bos = self.tokenizer.encode(self.tokenizer.bos_token())?;
         sequence.reads.iter_mut().for_each(|read| *read += bos.len());
         sequence.tokens.splice(..0, bos);
         Ok(sequence)

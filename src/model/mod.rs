@@ -30,6 +30,7 @@ mod sentencepiece;
 mod steps;
 mod template;
 mod tokenizer;
+mod tokenizer_files;
 mod weights;
 
 pub use attention::Cache;
@@ -51,6 +52,7 @@ pub use scorer::Scorer;
 pub use steps::Draw;
 pub use template::Template;
 pub use tokenizer::Tokenizer;
+pub use tokenizer_files::vocabulary_files;
 pub use weights::Weights;
 
 pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";

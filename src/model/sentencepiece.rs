@@ -46,8 +46,11 @@ const BPE: i32 = 2;
 const NORMAL: i32 = 1;
 const UNKNOWN: i32 = 2;
 const CONTROL: i32 = 3;
+const USER_DEFINED: i32 = 4;
 
-pub fn read(path: &Path) -> Result<tokenizers::Tokenizer> {
+/// A space is put before a text if `add_prefix_space` says so, or else the file. With `is_legacy`, one is put after each
+/// special token too.
+pub fn read(path: &Path, is_legacy: bool, add_prefix_space: Option<bool>) -> Result<tokenizers::Tokenizer> {
     let Model { pieces, trainer, normaliser } = Model::decode(&*std::fs::read(path)?)?;
     let Normaliser { rules, leading_space } = normaliser.unwrap_or_default();
     ensure!(
@@ -60,21 +63,26 @@ pub fn read(path: &Path) -> Result<tokenizers::Tokenizer> {
     ranked.sort_by(|a, b| b.score.total_cmp(&a.score));
     let cuts = ranked.iter().flat_map(|piece| piece.text.char_indices().map(|(at, _)| piece.text.split_at(at)));
     let merges: Vec<_> = cuts.filter(|(left, right)| ids.contains_key(left) && ids.contains_key(right)).collect();
-    let special = pieces.iter().enumerate().filter(|(_, piece)| matches!(piece.kind, Some(UNKNOWN | CONTROL)));
+    let special =
+        pieces.iter().enumerate().filter(|(_, piece)| matches!(piece.kind, Some(UNKNOWN | CONTROL | USER_DEFINED)));
     let added = special.map(|(id, piece)| {
         json!({
-            "id": id, "content": piece.text, "special": true,
+            "id": id, "content": piece.text, "special": piece.kind != Some(USER_DEFINED),
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
         })
     });
     let unknown = pieces.iter().find(|piece| piece.kind == Some(UNKNOWN)).context("it has no unknown token")?;
-    let (bos, spaced) = (pieces.iter().find(|piece| piece.kind == Some(CONTROL)), leading_space.unwrap_or(true));
+    let bos = pieces.iter().find(|piece| piece.kind == Some(CONTROL));
+    let spaced = add_prefix_space.or(leading_space).unwrap_or(true);
     let description = json!({
         "added_tokens": added.collect::<Vec<_>>(),
-        "normalizer": { "type": "Sequence", "normalizers": [
+        "normalizer": is_legacy.then(|| json!({ "type": "Sequence", "normalizers": [
             { "type": "Prepend", "prepend": if spaced { "▁" } else { "" } },
             { "type": "Replace", "pattern": { "String": " " }, "content": "▁" },
-        ]},
+        ]})),
+        "pre_tokenizer": (!is_legacy).then(|| json!({
+            "type": "Metaspace", "replacement": "▁", "split": false, "prepend_scheme": if spaced { "first" } else { "never" },
+        })),
         "post_processor": bos.map(|Piece { text, .. }| json!({
             "type": "TemplateProcessing",
             "single": [{ "SpecialToken": { "id": text, "type_id": 0 } }, { "Sequence": { "id": "A", "type_id": 0 } }],

@@ -16,7 +16,7 @@ pub struct Template {
     system: Option<String>,
     user: String,
     plain: String,
-    /// Whether to use the model's chat template. By default, if it has one.
+    /// Whether to use the model's chat template. By default, if it was tuned to chat.
     chat: Option<bool>,
     answer_cue: String,
     #[serde(default)]
@@ -54,14 +54,21 @@ impl Template {
         Ok(Self { examples: Vec::new(), ..Self::parse(Self::DEFAULT)? })
     }
 
+    /// Whether this model gets the chat form, and not the plain one.
+    pub fn is_chat(&self, tokenizer: &Tokenizer) -> Result<bool> {
+        ensure!(
+            self.chat != Some(true) || tokenizer.chat_template.is_some(),
+            "the template sets `chat = true`, and the model has no chat template"
+        );
+        self.chat.map_or_else(|| chat::is_chat_model(tokenizer), Ok)
+    }
+
     /// The examples, then the problem's place, then the start of a reply that is left open.
     pub fn frame(&self, tokenizer: &Tokenizer) -> Result<Frame> {
-        let around = match (self.chat, &tokenizer.chat_template) {
-            (Some(true), None) => anyhow::bail!("the template sets `chat = true`, and the model has no chat template"),
-            (Some(true) | None, Some(_)) => chat::around_holes(tokenizer, &self.turns(), true)?,
-            (Some(false), _) | (None, None) => {
-                self.plain(tokenizer.opening()?).split(HOLE).map(str::to_owned).collect()
-            }
+        let around = if self.is_chat(tokenizer)? {
+            chat::around_holes(tokenizer, &self.turns(), true)?
+        } else {
+            self.plain(&tokenizer.opening).split(HOLE).map(str::to_owned).collect()
         };
         let (answer_cue, stops) = (self.answer_cue.clone(), self.stops.clone());
         Ok(Frame { before: around[0].clone(), after: around[1].clone(), answer_cue, stops })

@@ -1,23 +1,25 @@
 //! A model's tokenizer, its chat template, and the tokens that end its turn.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Error, Result};
 use serde_json::{Value, json};
 
 use super::Sequence;
+use super::tokenizer_files::{TokenizerConfig, optional_object};
 use crate::domain::Frame;
 
 pub struct Tokenizer {
     tokenizer: tokenizers::Tokenizer,
     /// The same, but it spells special tokens out as ordinary text.
     literal: tokenizers::Tokenizer,
-    /// `None` for a base model.
+    /// Some base models have one too.
     pub(super) chat_template: Option<String>,
-    pub(super) bos_token: String,
-    pub(super) eos_token: String,
+    /// `bos_token` and the like, by name.
+    pub(super) named_tokens: BTreeMap<&'static str, String>,
+    /// What `transformers` puts before a plain text, which is BOS or nothing.
+    pub(super) opening: String,
     end_tokens: Vec<u32>,
 }
 
@@ -29,53 +31,30 @@ pub enum Piece<'a> {
 }
 
 impl Tokenizer {
-    /// What its file may be called, best first.
-    pub const FILES: [&str; 2] = ["tokenizer.json", "tokenizer.model"];
-
-    pub fn file(folder: &Path) -> PathBuf {
-        Self::FILES
-            .iter()
-            .map(|name| folder.join(name))
-            .find(|path| path.exists())
-            .unwrap_or(folder.join(Self::FILES[0]))
-    }
-
-    /// With none of the padding or truncation that its file may ask for.
-    pub(super) fn read(folder: &Path) -> Result<tokenizers::Tokenizer> {
-        let path = Self::file(folder);
-        let tokenizer = match path.ends_with(Self::FILES[0]) {
-            true => tokenizers::Tokenizer::from_file(&path).map_err(Error::from_boxed),
-            false => super::sentencepiece::read(&path),
-        };
-        let mut tokenizer = tokenizer.with_context(|| format!("cannot read {}", path.display()))?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
-        Ok(tokenizer)
-    }
-
     pub fn open(folder: &Path) -> Result<Self> {
-        let (tokenizer, settings) = (Self::read(folder)?, optional_json(folder, "tokenizer_config.json")?);
+        let config = TokenizerConfig::read(folder)?;
+        let tokenizer = config.tokenizer()?;
         let mut literal = tokenizer.clone();
         literal.set_encode_special_tokens(true);
 
-        // A special token is its text, or an object that holds it.
-        let special = |name: &str| settings[name].as_str().or(settings[name]["content"].as_str()).unwrap_or_default();
-        let mut end_tokens = Vec::from_iter(tokenizer.token_to_id(special("eos_token")));
+        let named_tokens = config.named_tokens();
+        let eos = named_tokens.get("eos_token").and_then(|token| tokenizer.token_to_id(token));
+        let mut end_tokens: Vec<_> = eos.into_iter().collect();
         for name in ["config.json", "generation_config.json"] {
-            let ids = optional_json(folder, name)?["eos_token_id"].take();
+            let ids = optional_object(folder, name)?.remove("eos_token_id").unwrap_or_default();
             let ids = ids.as_array().map_or(std::slice::from_ref(&ids), Vec::as_slice);
             end_tokens.extend(ids.iter().filter_map(Value::as_u64).map(|id| id as u32));
         }
-        let listed = settings["chat_template"].as_array().into_iter().flatten();
-        let default = listed.filter(|entry| entry["name"] == "default").find_map(|entry| entry["template"].as_str());
-        let chat_template = fs::read_to_string(folder.join("chat_template.jinja")).ok();
-        Ok(Self {
-            chat_template: chat_template.or(settings["chat_template"].as_str().or(default).map(str::to_owned)),
-            bos_token: special("bos_token").to_owned(),
-            eos_token: special("eos_token").to_owned(),
-            tokenizer,
-            literal,
-            end_tokens,
-        })
+        let opening = match config.adds_bos() {
+            Some(true) => named_tokens.get("bos_token").cloned().unwrap_or_default(),
+            Some(false) => String::new(),
+            None => {
+                let encoding = tokenizer.encode("a", true).map_err(Error::from_boxed)?;
+                let added = encoding.get_special_tokens_mask().iter().take_while(|&&is_added| is_added == 1).count();
+                encoding.get_tokens()[..added].concat()
+            }
+        };
+        Ok(Self { tokenizer, literal, chat_template: config.chat_template(), named_tokens, opening, end_tokens })
     }
 
     /// For random weights: each word, digit and mark of `text` is a token, as far as the vocabulary goes.
@@ -91,8 +70,8 @@ impl Tokenizer {
         .to_string()
         .parse()
         .map_err(Error::from_boxed)?;
-        let (chat_template, bos_token, eos_token, end_tokens) = Default::default();
-        Ok(Self { literal: tokenizer.clone(), tokenizer, chat_template, bos_token, eos_token, end_tokens })
+        let (chat_template, named_tokens, opening, end_tokens) = Default::default();
+        Ok(Self { literal: tokenizer.clone(), tokenizer, chat_template, named_tokens, opening, end_tokens })
     }
 
     /// The tokens of a whole prompt. Only the frame can hold special tokens: in `problem` and `prefix` they are text.
@@ -128,7 +107,13 @@ impl Tokenizer {
         for (&id, &(start, end)) in encoding.get_ids().iter().zip(encoding.get_offsets()) {
             ends.resize(limits.partition_point(|&limit| limit <= start), tokens.len());
             let special = added.get_added_tokens_decoder().get(&id).is_some_and(|token| token.special);
-            if special && users.iter().any(|user| start < user.end && user.start < end) {
+            // A special token with `lstrip` or `rstrip` takes in the white space beside it, which may be a user's.
+            let is_in_users_text = || {
+                let written_start = end - text[start..end].trim_start().len();
+                let written_end = start + text[start..end].trim_end().len();
+                users.iter().any(|user| written_start < user.end && user.start < written_end)
+            };
+            if special && is_in_users_text() {
                 tokens.extend(self.literal.encode(&text[start..end], false).map_err(Error::from_boxed)?.get_ids());
             } else {
                 tokens.push(id);
@@ -155,22 +140,20 @@ impl Tokenizer {
         }
     }
 
-    /// What the tokenizer would put before a text of its own accord. A base model's prompt has to start with it.
-    pub(super) fn opening(&self) -> Result<&str> {
-        let encoding = self.tokenizer.encode("a", true).map_err(Error::from_boxed)?;
-        let opens = encoding.get_tokens().first() == Some(&self.bos_token);
-        Ok(if opens { &self.bos_token } else { "" })
+    /// Empty if it has none.
+    pub(super) fn bos_token(&self) -> &str {
+        self.named_tokens.get("bos_token").map_or("", String::as_str)
+    }
+
+    /// The ids of the added tokens in `text`.
+    pub(super) fn added_tokens_in(&self, text: &str) -> Result<Vec<u32>> {
+        let added = self.tokenizer.get_added_vocabulary().get_added_tokens_decoder();
+        let mut ids = self.encode(text)?;
+        ids.retain(|id| added.contains_key(id));
+        Ok(ids)
     }
 
     pub fn ends_turn(&self, token: u32) -> bool {
         self.end_tokens.contains(&token)
-    }
-}
-
-fn optional_json(folder: &Path, name: &str) -> Result<Value> {
-    let path = folder.join(name);
-    match path.exists() {
-        true => serde_json::from_slice(&fs::read(&path)?).with_context(|| format!("cannot read {}", path.display())),
-        false => Ok(Value::Null),
     }
 }

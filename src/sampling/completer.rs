@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Completion, Ending, Engine, Request, Sample};
-use crate::answer::{self, Reading};
+use super::silence::{PROBE_PREFIX, PROBE_PROBLEM, PROBE_SAMPLES, SilenceGuard};
+use super::{Completion, Ending, Engine, Prompted, Request, Sample};
+use crate::answer;
 use crate::domain::{Decoding, Frame, ProblemId, Rollout, Sampler, Stop};
 use crate::model::Tokenizer;
 
@@ -30,14 +31,15 @@ pub struct Completer<T> {
     frame: Arc<Frame>,
     pending: HashMap<u64, Pending<T>>,
     tickets: u64,
+    silence: SilenceGuard<(T, u32, Rollout)>,
 }
 
 struct Pending<T> {
-    tag: T,
+    /// `None` for a sample of the silence guard's probe.
+    tag: Option<T>,
     index: u32,
     seed: u32,
-    /// It need not reach an answer.
-    is_step: bool,
+    kind: Kind,
     /// The problem and the prefix.
     prompt: Arc<(String, String)>,
     /// What it wrote before the answer cue, with the cue.
@@ -46,7 +48,8 @@ struct Pending<T> {
 
 impl<T: Clone> Completer<T> {
     pub fn new(engine: Box<dyn Engine>, tokenizer: Arc<Tokenizer>, sampler: Sampler) -> Self {
-        Self { engine, tokenizer, frame: Arc::new(sampler.frame.clone()), sampler, pending: HashMap::new(), tickets: 0 }
+        let frame = Arc::new(sampler.frame.clone());
+        Self { engine, tokenizer, sampler, frame, pending: HashMap::new(), tickets: 0, silence: SilenceGuard::new() }
     }
 
     pub fn sampler(&self) -> &Sampler {
@@ -60,6 +63,7 @@ impl<T: Clone> Completer<T> {
     /// With no requests and its cache kept, if its engine can do that.
     pub fn cleared(mut self) -> Option<Self> {
         self.pending.clear();
+        self.silence = SilenceGuard::new();
         self.engine.clear().then_some(self)
     }
 
@@ -76,22 +80,26 @@ impl<T: Clone> Completer<T> {
     }
 
     pub fn request(&mut self, tag: T, kind: Kind, problem: &str, prefix: &str, indexes: &[u32]) -> Result<()> {
+        self.submit(Some(tag), kind, problem, prefix, indexes)
+    }
+
+    fn submit(&mut self, tag: Option<T>, kind: Kind, problem: &str, prefix: &str, indexes: &[u32]) -> Result<()> {
         let prompt = self.prompt(problem, prefix)?;
-        let (id, texts) = (ProblemId::of(problem), Arc::new((problem.to_owned(), prefix.to_owned())));
-        let (frame, decoding, is_step) = (self.frame.clone(), self.sampler.decoding, matches!(kind, Kind::Step(_)));
-        let (kind, ending, decoding) = match kind {
-            Kind::Solution => ("solution", Ending::Solution(frame), decoding),
-            Kind::Rollout => ("rollout", Ending::Solution(frame), decoding),
-            Kind::Step(max_tokens) => ("step", Ending::Step(frame), Decoding { max_tokens, ..decoding }),
+        let seeded_by = ProblemId::spaceless(problem);
+        let texts = Arc::new((problem.to_owned(), prefix.to_owned()));
+        let prompted = Prompted::new(self.frame.clone(), prefix);
+        let decoding = self.sampler.decoding;
+        let (purpose, ending, decoding) = match kind {
+            Kind::Solution => ("solution", Ending::Solution(prompted), decoding),
+            Kind::Rollout => ("rollout", Ending::Solution(prompted), decoding),
+            Kind::Step(max_tokens) => ("step", Ending::Step(prompted), Decoding { max_tokens, ..decoding }),
         };
         let mut samples = Vec::new();
         for &index in indexes {
-            let seed = self.sampler.sample_seed(kind, id, prefix, index);
+            let seed = self.sampler.sample_seed(purpose, seeded_by, prefix, index);
             self.tickets += 1;
-            self.pending.insert(
-                self.tickets,
-                Pending { tag: tag.clone(), index, seed, is_step, prompt: texts.clone(), cued: None },
-            );
+            let pending = Pending { tag: tag.clone(), index, seed, kind, prompt: texts.clone(), cued: None };
+            self.pending.insert(self.tickets, pending);
             samples.push(Sample { ticket: self.tickets, seed });
         }
         self.engine.submit(Request { prompt, samples, decoding, ending })
@@ -101,28 +109,57 @@ impl<T: Clone> Completer<T> {
     pub fn step(&mut self) -> Result<Vec<(T, u32, Rollout)>> {
         let mut finished = Vec::new();
         for completion in self.engine.step()? {
-            let mut pending = self.pending.remove(&completion.ticket).context("a sample was finished twice")?;
-            let Completion { text, tokens, truncated, .. } = &completion;
-            let (text, stop, tokens) = match pending.cued.take() {
-                Some(cued) => (cued.text + text, Stop::Prompted, cued.tokens + tokens),
-                None if *truncated => (text.clone(), Stop::Length, *tokens),
-                None if pending.is_step && !text.trim().is_empty() => (text.clone(), Stop::End, *tokens),
-                None if answer::extract(text, Reading::Stated).is_none() && self.cue(&mut pending, &completion)? => {
-                    self.pending.insert(completion.ticket, pending);
-                    continue;
-                }
-                None => (text.clone(), Stop::End, *tokens),
+            let ticket = completion.ticket;
+            let mut pending = self.pending.remove(&ticket).context("a sample was finished twice")?;
+            let Some((rollout, states_answer)) = self.conclude(&mut pending, completion)? else {
+                self.pending.insert(ticket, pending);
+                continue;
             };
-            finished.push((pending.tag, pending.index, Rollout { text, stop, tokens, seed: pending.seed }));
+            // Whatever word follows the cue reads as an answer, so only a number there shows that the completer works.
+            let cued = rollout.text.rsplit_once(&self.frame.answer_cue).filter(|_| rollout.stop == Stop::Prompted);
+            let is_convincing = states_answer && cued.is_none_or(|(_, reply)| reply.contains(char::is_numeric));
+            // Only rollouts are stored for other jobs to use, so only they are held back.
+            let is_silent = matches!(pending.kind, Kind::Rollout) && !is_convincing && rollout.stop != Stop::Length;
+            if !is_silent {
+                finished.extend(self.silence.release_before(ticket));
+            }
+            match pending.tag {
+                None => self.silence.probe_finished(is_silent, &rollout.text)?,
+                Some(tag) if is_silent => self.silence.hold(ticket, (tag, pending.index, rollout)),
+                Some(tag) => finished.push((tag, pending.index, rollout)),
+            }
+        }
+        if self.silence.start_probe(self.pending.is_empty()) {
+            let indexes = (0..PROBE_SAMPLES).collect::<Vec<_>>();
+            self.submit(None, Kind::Rollout, PROBE_PROBLEM, PROBE_PREFIX, &indexes)?;
         }
         Ok(finished)
+    }
+
+    /// The finished rollout, and whether it states an answer. `None` if it has been given the answer cue, and goes on.
+    fn conclude(&mut self, pending: &mut Pending<T>, completion: Completion) -> Result<Option<(Rollout, bool)>> {
+        let seed = pending.seed;
+        if let Some(cued) = pending.cued.take() {
+            let text = cued.text + &completion.text;
+            let states_answer = answer::marks_answer(&text);
+            let rollout = Rollout { text, stop: Stop::Prompted, tokens: cued.tokens + completion.tokens, seed };
+            return Ok(Some((rollout, states_answer)));
+        }
+        let states_answer = !completion.truncated && answer::marks_answer(&completion.text);
+        let is_written_step = matches!(pending.kind, Kind::Step(_)) && !completion.text.trim().is_empty();
+        let needs_cue = !(completion.truncated || states_answer || is_written_step);
+        if needs_cue && self.cue(pending, &completion)? {
+            return Ok(None);
+        }
+        let stop = if completion.truncated { Stop::Length } else { Stop::End };
+        Ok(Some((Rollout { text: completion.text, stop, tokens: completion.tokens, seed }, states_answer)))
     }
 
     /// What the unfinished rollouts have written so far, each with its tag.
     pub fn drafts(&self) -> Result<Vec<(T, String)>> {
         let whole = |(ticket, text): (u64, String)| {
             let pending = self.pending.get(&ticket)?;
-            Some((pending.tag.clone(), pending.cued.as_ref().map_or("", |cued| &cued.text).to_owned() + &text))
+            Some((pending.tag.clone()?, pending.cued.as_ref().map_or("", |cued| &cued.text).to_owned() + &text))
         };
         Ok(self.engine.drafts()?.into_iter().filter_map(whole).collect())
     }
@@ -196,6 +233,8 @@ mod tests {
             frame: Frame { before: "".into(), after: "\n".into(), answer_cue: "The answer is:".into(), stops: vec![] },
             decoding: Decoding { temperature: 0.7, top_p: 1.0, max_tokens: 5 },
             seed: 0,
+            reads_thinking: true,
+            scope: None,
         };
         let tokenizer = Arc::new(Tokenizer::open(folder.path()).unwrap());
         let mut completer = Completer::new(Box::new(Scripted(replies.to_vec(), Vec::new())), tokenizer, sampler);

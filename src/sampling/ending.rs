@@ -3,48 +3,77 @@
 use std::sync::Arc;
 
 use crate::answer::marks_answer;
-use crate::domain::Frame;
+use crate::domain::{Frame, reply_start};
 
 #[derive(Debug, Clone)]
 pub enum Ending {
     /// Only at the token limit, whatever the model writes. For benchmarks.
     Never,
     /// After the line with the answer, or before a stop string.
-    Solution(Arc<Frame>),
+    Solution(Prompted),
     /// After the first line that has any text.
     Line,
     /// At whichever of those two comes first.
-    Step(Arc<Frame>),
+    Step(Prompted),
+}
+
+/// What a sample's ending takes from its prompt.
+#[derive(Debug, Clone)]
+pub struct Prompted {
+    frame: Arc<Frame>,
+    /// The prompt leaves a `<think>` block open.
+    in_thinking: bool,
+}
+
+impl Prompted {
+    pub fn new(frame: Arc<Frame>, prefix: &str) -> Self {
+        Self { in_thinking: frame.ends_in_thinking(prefix), frame }
+    }
+
+    fn cut(&self, text: &str) -> Option<usize> {
+        // An answer inside `<think>` may yet be taken back, so it ends nothing.
+        let mut in_thinking = self.in_thinking;
+        let answered = finished_lines(text).find(|(line, _)| {
+            let reply = reply_start(line, in_thinking).map(|start| &line[start..]);
+            in_thinking = reply.is_none();
+            reply.is_some_and(|reply| reply.contains(&self.frame.answer_cue) && marks_answer(reply))
+        });
+        // The prompt ends a line, so a stop string that starts one can also match at the very beginning.
+        let find = |stop: &String| match stop.strip_prefix('\n') {
+            Some(rest) if !rest.is_empty() && text.starts_with(rest) => Some(0),
+            _ => text.find(stop),
+        };
+        self.frame.stops.iter().filter_map(find).chain(answered.map(|(_, end)| end)).min()
+    }
+}
+
+/// Each line that a newline has ended, with that newline's position.
+fn finished_lines(text: &str) -> impl Iterator<Item = (&str, usize)> {
+    text.match_indices('\n').scan(0, |start, (end, _)| {
+        let line = &text[std::mem::replace(start, end + 1)..end];
+        Some((line, end))
+    })
 }
 
 impl Ending {
     /// The length to keep, if `text` has reached its end.
     pub fn cut(&self, text: &str) -> Option<usize> {
-        let mut lines = text.match_indices('\n').scan(0, |start, (end, _)| {
-            let line = &text[std::mem::replace(start, end + 1)..end];
-            Some((line, end))
-        });
         match self {
             Self::Never => None,
-            Self::Step(frame) => {
-                [Self::Solution(frame.clone()), Self::Line].iter().filter_map(|one| one.cut(text)).min()
-            }
-            Self::Line => lines.find(|(line, _)| !line.trim().is_empty()).map(|(_, end)| end),
-            Self::Solution(frame) => {
-                let answered = lines.find(|(line, _)| line.contains(&frame.answer_cue) && marks_answer(line));
-                // The prompt ends a line, so a stop string that starts one can also match at the very beginning.
-                let find = |stop: &String| match stop.strip_prefix('\n') {
-                    Some(rest) if !rest.is_empty() && text.starts_with(rest) => Some(0),
-                    _ => text.find(stop),
-                };
-                frame.stops.iter().filter_map(find).chain(answered.map(|(_, end)| end)).min()
-            }
+            Self::Solution(prompted) => prompted.cut(text),
+            Self::Line => finished_lines(text).find(|(line, _)| !line.trim().is_empty()).map(|(_, end)| end),
+            Self::Step(prompted) => prompted.cut(text).into_iter().chain(Self::Line.cut(text)).min(),
         }
+    }
+
+    /// Whether a whole sample stops inside `<think>`. It then counts as truncated, whatever stopped it.
+    pub fn is_still_thinking(&self, text: &str) -> bool {
+        matches!(self, Self::Solution(prompted) if reply_start(text, prompted.in_thinking).is_none())
     }
 
     pub fn stops(&self) -> &[String] {
         match self {
-            Self::Solution(frame) | Self::Step(frame) => &frame.stops,
+            Self::Solution(prompted) | Self::Step(prompted) => &prompted.frame.stops,
             Self::Never | Self::Line => &[],
         }
     }
@@ -60,10 +89,23 @@ impl Ending {
 mod tests {
     use super::*;
 
-    fn kept(text: &str) -> Option<&str> {
+    fn ending(prefix: &str) -> Ending {
         let (answer_cue, stops) = ("The answer is:".to_owned(), vec!["\nProblem:".to_owned()]);
         let frame = Frame { before: String::new(), after: String::new(), answer_cue, stops };
-        Ending::Solution(Arc::new(frame)).cut(text).map(|end| &text[..end])
+        Ending::Solution(Prompted::new(Arc::new(frame), prefix))
+    }
+
+    fn kept(text: &str) -> Option<&str> {
+        ending("").cut(text).map(|end| &text[..end])
+    }
+
+    #[test]
+    fn an_answer_inside_a_think_block_ends_nothing() {
+        let thought = "The answer is: 7\nWait, no.\n</think>\nThe answer is: 9";
+        assert_eq!(kept(&format!("<think>\n{thought}\nMore")), Some(&*format!("<think>\n{thought}")));
+        assert_eq!(ending("<think>\nSo\n").cut(&format!("{thought}\nMore")), Some(thought.len()));
+        assert!(ending("<think>\nSo\n").is_still_thinking("The answer is: 7"));
+        assert!(!ending("<think>\nSo\n</think>\n").is_still_thinking("The answer is: 7"));
     }
 
     #[test]

@@ -169,15 +169,13 @@ impl Row {
         let mut text = tokenizer.continuation(&tokens[..tokens.len() - usize::from(ended)], prompt)?;
         let cut = self.ending.cut(&text);
         text.truncate(cut.unwrap_or(text.len()));
-        let truncated = !ended && cut.is_none();
-        let (ticket, ids) = (self.sample.ticket, &tokens[prompt..]);
-        Ok((full || !truncated).then(|| Completion {
-            ticket,
-            text,
-            tokens: ids.len() as u32,
-            ids: ids.to_vec(),
-            truncated,
-        }))
+        let has_ended = ended || cut.is_some();
+        if !(has_ended || full) {
+            return Ok(None);
+        }
+        let truncated = !has_ended || self.ending.is_still_thinking(&text);
+        let ids = tokens[prompt..].to_vec();
+        Ok(Some(Completion { ticket: self.sample.ticket, text, tokens: ids.len() as u32, ids, truncated }))
     }
 }
 

@@ -6,11 +6,12 @@ mod local;
 mod pages;
 mod remote;
 mod scheduler;
+mod silence;
 
 use anyhow::Result;
 
 pub use completer::{Completer, Kind};
-pub use ending::Ending;
+pub use ending::{Ending, Prompted};
 pub use local::{LocalEngine, Room};
 pub use remote::{Remote, RemoteEngine};
 
@@ -39,7 +40,7 @@ pub struct Completion {
     pub tokens: u32,
     /// The tokens themselves, from a local engine.
     pub ids: Vec<u32>,
-    /// It ran out of tokens or of context before it ended.
+    /// It ran out of tokens or of context before it ended, or it stopped inside `<think>`.
     pub truncated: bool,
 }
 

@@ -22,6 +22,15 @@ pub struct Client {
     stream: BufReader<UnixStream>,
 }
 
+/// Closes a client's connection when it is dropped, which calls off the request that another thread waits for.
+pub struct Hangup(UnixStream);
+
+impl Drop for Hangup {
+    fn drop(&mut self) {
+        self.0.shutdown(std::net::Shutdown::Both).ok();
+    }
+}
+
 /// What can come before a reply.
 pub enum Event<'a> {
     Progress(Progress),
@@ -85,6 +94,10 @@ impl Client {
             std::thread::sleep(Duration::from_millis(2));
         }
         Ok(true)
+    }
+
+    pub fn hangup(&self) -> Result<Hangup> {
+        Ok(Hangup(self.stream.get_ref().try_clone()?))
     }
 
     pub fn ask<A: Ask>(&mut self, request: A) -> Result<A::Reply> {

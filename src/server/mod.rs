@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-pub use client::{Client, Event};
+pub use client::{Client, Event, Hangup};
 pub use listen::serve;
 pub use place::Place;
 pub use queue::{Action, Job, JobState};

@@ -71,7 +71,12 @@ macro_rules! requests {
             ) -> anyhow::Result<Vec<u8>> {
                 use super::handlers::Answer;
                 match self {
-                    $(Self::$name(request) => Ok(serde_json::to_vec(&Frame::Done(request.answer(workspace, outlet)?))?)),*
+                    $(Self::$name(request) => {
+                        if <$name as Answer>::READS_LABELS {
+                            crate::jobs::keep_current(&workspace.store, outlet)?;
+                        }
+                        Ok(serde_json::to_vec(&Frame::Done(request.answer(workspace, outlet)?))?)
+                    }),*
                 }
             }
         }
@@ -97,7 +102,7 @@ requests! {
     /// `prefix` goes before the names of the files' labels and scores.
     Import { files: Vec<InputFile>, name: Name, options: ReadOptions, prefix: Option<Name> } -> Imported;
     /// With no `labels`, all that cover the set are written, and likewise `scores`.
-    Export { set: String, format: ExportFormat, labels: Vec<String>, scores: Vec<String>, filter: Option<Filter> } -> Written;
+    Export { set: String, format: ExportFormat, labels: Vec<String>, scores: Vec<String>, filter: Option<Filter>, keep_unsolved: bool } -> Written;
     /// A new set of the chosen problems of `sets`. `command` is recorded as its origin.
     Combine { sets: Vec<String>, selection: Selection, name: Name, command: String } -> SetInfo;
     /// Deals a set's problems to new sets, in these proportions.
@@ -287,7 +292,7 @@ pub struct Regraded {
     pub labels: String,
     /// The revision that the name now stands for.
     pub revision: u32,
-    /// The name that the earlier revision is kept under. `None` if nothing was stored.
+    /// The name of the earlier revision that `changes` start from. `None` in a dry run, and if there is none.
     pub previous: Option<String>,
     pub solutions: usize,
     pub changes: Vec<Change>,

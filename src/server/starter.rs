@@ -7,8 +7,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::answer;
-use crate::domain::{Candidate, Catalogue, Origin, Provenance, Record, Rollout, SolutionId, SourceInfo, Steps};
-use crate::jobs::grading::Grader;
+use crate::domain::{
+    Candidate, Catalogue, Origin, ProblemId, Provenance, Record, Rollout, SolutionId, SourceInfo, Steps,
+};
+use crate::jobs::grading::{Grader, Labeller};
 use crate::store::{Source, Store};
 
 /// The set's name, as its catalogue gives it.
@@ -45,6 +47,7 @@ pub fn install(store: &Store) -> Result<()> {
     let Origin::Rollouts { set: name, n, strategy, sampler, .. } = labels.origin else {
         bail!("the starter has no rollouts")
     };
+    let sampler = sampler.current();
     let mut rollouts = lines::<RolloutLine>(ROLLOUTS)?.into_iter().peekable();
 
     let mut writer = store.new_set(&set.name.parse()?, set.origin, None)?;
@@ -53,21 +56,22 @@ pub fn install(store: &Store) -> Result<()> {
     for SolutionLine { problem, gold, steps, text, generator, provenance, scores } in lines(SOLUTIONS)? {
         let text = text.unwrap_or_else(|| steps.join("\n"));
         let steps = Steps::locate(text, &steps).context("a starter solution's steps are not in its text")?;
-        let grader = Grader::new(store, &problem, Some(gold.clone()));
-        let id = SolutionId::of(grader.problem, steps.iter());
+        let id = SolutionId::of(ProblemId::of(&problem), steps.iter());
         let candidate = Some(Candidate { generator, provenance, scores, ..Candidate::new(steps.clone()) });
         let solution = writer.add(Record { problem, gold: Some(gold), candidate, ..Record::default() })?;
         let Some(solution) = solution.filter(|&solution| labelled.insert(solution)) else { continue };
+        // A review can have kept the problem, with a corrected gold, through the removal of an earlier starter.
+        let problem = writer.bulk().problem_of(solution)?;
+        let grader = Grader::new(store, &problem.text, problem.gold.clone());
         while let Some(line) = rollouts.next_if(|line| line.solution == id) {
             store.add_rollout(sampler.prefix_id(grader.problem, &steps.prefix(line.step)), line.index, line.rollout)?;
         }
-        let mut evidence = grader.evidence(steps, provenance, n)?;
-        let labelling = grader.relabel(&sampler, strategy, &mut evidence)?;
-        writer.bulk().put_labels(key, solution, &labelling, &evidence)?;
+        let record = Labeller::new(grader, &sampler, strategy).label(&steps, provenance, n)?.record;
+        writer.bulk().put_labels(key, &problem, solution, &record)?;
     }
     let origin = Origin::Rollouts { set: name, n, strategy, sampler, checker: answer::VERSION };
     let info = SourceInfo { solutions: labelled.len(), origin, ..labels };
-    writer.publish(&[Source { key, info, job: None }]).map(drop)
+    writer.publish(&[Source::new(key, info, None)]).map(drop)
 }
 
 fn lines<T: DeserializeOwned>(text: &str) -> Result<Vec<T>> {

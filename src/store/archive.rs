@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
-use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -88,7 +87,7 @@ impl Store {
         if restored.is_err() && self.is_empty() {
             written.iter().for_each(|file| fs::remove_file(file).unwrap_or_default());
         }
-        self.overridden.store(!self.kv.is_empty(&OVERRIDES), Ordering::Release);
+        self.load_summaries()?;
         restored
     }
 
@@ -127,7 +126,9 @@ impl Store {
         let end = end.filter(|end| end.archived == found).context("it is cut short")?;
         // Reading a model's record refuses one whose folder is outside the workspace.
         new.scan(&MODELS, ()).try_for_each(|model| model.map(drop))?;
-        new.start_keys_at(end.next_key).map(|()| found)
+        new.start_keys_at(end.next_key)?;
+        super::upgrade::upgrade(new)?;
+        Ok(found)
     }
 
     /// Each by its path within the workspace.

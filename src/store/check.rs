@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::kv::{Key, Part, Table};
 use super::schema::*;
 use super::{Store, Tick};
-use crate::domain::{ProblemId, SolutionId};
+use crate::domain::SolutionId;
 
 /// A table is left once it has shown this many, since a damaged scan may never end.
 const FAULTS: usize = 20;
@@ -51,12 +51,12 @@ impl Checker<'_> {
     fn content(&self) -> Result<()> {
         let (store, kv) = (self.store, &self.store.kv);
         self.each(&PROBLEMS, |(key, _), problem| {
-            let id = ProblemId::of(&problem.text).0;
+            let id = store.problem_id(&problem.text).0;
             ensure!(kv.get(&PROBLEM_INDEX, id)? == Some(key), "problem {} is not in the index", id.short());
             Ok(())
         })?;
         self.each(&SOLUTIONS, |key, Solution { problem, steps }| {
-            let id = SolutionId::of(ProblemId::of(&store.problem(problem)?.text), steps.iter()).0;
+            let id = SolutionId::of(store.problem_id(&store.problem(problem)?.text), steps.iter()).0;
             ensure!(kv.get(&SOLUTION_INDEX, id)? == Some(key), "solution {} is not in the index", id.short());
             Ok(())
         })?;
@@ -93,7 +93,9 @@ impl Checker<'_> {
             self.covered(&SCORES, &source).with_context(|| format!("scores {}", source.info.name))
         })?;
         self.each(&LABEL_SOURCES, |_, source| {
-            let whole = self.covered(&LABELS, &source).and_then(|()| self.evidence(&source));
+            // A superseded revision has no records of its own to count.
+            let counted = if source.revision_of.is_some() { Ok(()) } else { self.covered(&LABELS, &source) };
+            let whole = counted.and_then(|()| self.evidence(&source));
             whole.with_context(|| format!("labels {}", source.info.name))
         })
     }
@@ -110,9 +112,9 @@ impl Checker<'_> {
 
     fn evidence(&self, source: &Source) -> Result<()> {
         let kv = &self.store.kv;
-        for entry in self.store.all_evidence(source.key) {
-            let (solution, evidence) = self.count().and(entry)?;
-            for (prefix, count) in self.store.counted(source, solution, &evidence)? {
+        for solution in self.store.solutions_held_for(source)? {
+            self.count()?;
+            for (prefix, count) in self.store.counted(source, solution)? {
                 let stored = kv.keys(&ROLLOUTS, kv.expect(&PREFIX_INDEX, prefix)?).take(count).last().transpose()?;
                 ensure!(stored.is_some_and(|(_, index)| index as usize + 1 == count), "a label's rollout is missing");
             }
@@ -124,6 +126,9 @@ impl Checker<'_> {
     fn others(&self) -> Result<()> {
         self.each(&ROLLOUTS, |_, _| Ok(()))?;
         self.each(&NOTES, |_, _| Ok(()))?;
+        self.each(&BASES, |_, _| Ok(()))?;
+        self.each(&HISTORY, |_, _| Ok(()))?;
+        self.each(&STALE, |_, _| Ok(()))?;
         self.each(&POINTS, |_, _| Ok(()))?;
         self.each(&CURSORS, |_, _| Ok(()))?;
         self.each(&SHOWN, |_, _| Ok(()))?;

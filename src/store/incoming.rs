@@ -12,10 +12,11 @@ use crate::domain::{Name, SetInfo, SourceInfo};
 
 pub struct Incoming<V: 'static> {
     kind: Kind,
-    sources: &'static Table<Key, Source>,
     values: &'static Table<(Key, Key), V>,
     agree: fn(&V, &V) -> bool,
-    old: HashMap<String, Key>,
+    /// How a source that is already stored is read.
+    read: fn(&Store, &Source, Key) -> Result<Option<V>>,
+    old: HashMap<String, Source>,
     new: BTreeMap<String, Source>,
     /// The solutions for which a file repeated what an old source holds.
     confirmed: HashSet<(Key, Key)>,
@@ -25,12 +26,12 @@ impl<V: Serialize + DeserializeOwned> Incoming<V> {
     pub fn new(
         store: &Store,
         kind: Kind,
-        sources: &'static Table<Key, Source>,
         values: &'static Table<(Key, Key), V>,
+        read: fn(&Store, &Source, Key) -> Result<Option<V>>,
         agree: fn(&V, &V) -> bool,
     ) -> Result<Self> {
-        let old = store.all(sources)?.into_iter().map(|source| (source.info.name, source.key)).collect();
-        Ok(Self { kind, sources, values, agree, old, new: BTreeMap::new(), confirmed: Default::default() })
+        let old = store.all(kind.sources())?.into_iter().map(|source| (source.info.name.clone(), source)).collect();
+        Ok(Self { kind, values, agree, read, old, new: BTreeMap::new(), confirmed: Default::default() })
     }
 
     /// Stores each value, and gives back those that differ from an earlier appearance's, for the entry to keep.
@@ -45,8 +46,9 @@ impl<V: Serialize + DeserializeOwned> Incoming<V> {
     ) -> Result<Vec<(Key, V)>> {
         let (kv, mut own) = (&bulk.store.kv, Vec::new());
         for (name, value) in values {
-            if let Some(&source) = self.old.get(&name) {
-                if kv.get(self.values, (source, solution))?.is_some_and(|held| (self.agree)(&held, &value)) {
+            if let Some(stored) = self.old.get(&name) {
+                let source = stored.key;
+                if (self.read)(bulk.store, stored, solution)?.is_some_and(|held| (self.agree)(&held, &value)) {
                     self.confirmed.insert((source, solution));
                     continue;
                 }
@@ -77,7 +79,7 @@ impl<V: Serialize + DeserializeOwned> Incoming<V> {
     /// Begins a new source, with nothing in it.
     pub fn declare(&mut self, bulk: &mut Bulk, info: SourceInfo) -> Result<()> {
         let info = SourceInfo { solutions: 0, ..info };
-        self.new.insert(info.name.clone(), Source { key: bulk.new_owner()?, info, job: None });
+        self.new.insert(info.name.clone(), Source::new(bulk.new_owner()?, info, None));
         Ok(())
     }
 
@@ -87,7 +89,7 @@ impl<V: Serialize + DeserializeOwned> Incoming<V> {
 
     pub fn publish(&self, batch: &mut Batch) -> Result<()> {
         for source in self.new.values() {
-            batch.put(self.sources, source.key, source)?;
+            batch.put(self.kind.sources(), source.key, source)?;
         }
         Ok(())
     }

@@ -26,7 +26,7 @@ const LONG: u8 = b'#';
 const FLOOR: Table<(), u64> = Table::new(b'^');
 
 /// Ascends with each thing stored. sled is several times slower and larger under keys that arrive in random order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(pub u64);
 
 /// A key of fixed width whose bytes sort as it does.

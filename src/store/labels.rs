@@ -1,93 +1,100 @@
-//! Rollouts, labels and scores, and what people say about them.
-
-use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
+//! Labels and scores, by source and solution.
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::kv::{Batch, Key, Table};
 use super::schema::*;
 use super::{Kind, Store};
-use crate::domain::{
-    Digest, Evidence, Labelling, Origin, Override, ProblemId, Review, Rollout, SolutionId, SourceInfo,
-};
+use crate::domain::{Derivation, Evidence, HUMAN, Labelling, Origin, SourceInfo};
 
 impl Store {
-    /// A prefix's rollouts by index. An interrupted job may have left gaps.
-    pub fn rollouts(&self, prefix: Digest) -> Result<BTreeMap<u32, Rollout>> {
-        let Some(key) = self.kv.get(&PREFIX_INDEX, prefix)? else { return Ok(BTreeMap::new()) };
-        self.kv.scan(&ROLLOUTS, key).map(|entry| entry.map(|((_, index), rollout)| (index, rollout))).collect()
-    }
-
-    /// Gives the rollout that now stands at this index. If another job got there first, its labels rest on its own.
-    pub fn add_rollout(&self, prefix: Digest, index: u32, rollout: Rollout) -> Result<Rollout> {
-        let _writing = self.writing.lock();
-        let key = match self.kv.get(&PREFIX_INDEX, prefix)? {
-            Some(key) => key,
-            None => {
-                let key = self.new_key()?;
-                self.kv.put(&PREFIX_INDEX, prefix, &key)?;
-                key
-            }
-        };
-        match self.kv.get(&ROLLOUTS, (key, index))? {
-            Some(first) => Ok(first),
-            None => self.kv.put(&ROLLOUTS, (key, index), &rollout).map(|()| rollout),
-        }
-    }
-
     /// Labels or scores with nothing in them, which show at once and fill in.
     pub fn new_source(&self, kind: Kind, name: &str, origin: Origin, job: Option<Key>) -> Result<Source> {
         let _writing = self.writing.lock();
         self.check_free(kind, name)?;
-        let source = Source { key: self.new_key()?, info: SourceInfo::new(name.to_owned(), origin), job };
+        let inputs = match origin.derivation() {
+            Some(Derivation::Rule { references } | Derivation::Nli { references }) => vec![self.set(references)?.key],
+            Some(Derivation::Combined { from, .. }) => {
+                let stored = from.into_iter().filter(|&name| name != HUMAN);
+                stored.map(|name| Ok(self.label_source(name)?.key)).collect::<Result<_>>()?
+            }
+            Some(Derivation::Rollouts { .. }) | None => Vec::new(),
+        };
+        let source = Source { inputs, ..Source::new(self.new_key()?, SourceInfo::new(name.to_owned(), origin), job) };
         self.kv.put(kind.sources(), source.key, &source)?;
         Ok(source)
     }
 
     pub fn set_origin(&self, source: Key, origin: Origin) -> Result<()> {
+        self.update_label_source(source, |stored| stored.info.origin = origin)
+    }
+
+    /// It does nothing if the labels have been removed.
+    pub(super) fn update_label_source(&self, source: Key, change: impl FnOnce(&mut Source)) -> Result<()> {
         let _writing = self.writing.lock();
-        let mut stored = self.kv.expect(&LABEL_SOURCES, source)?;
-        stored.info.origin = origin;
+        let Some(mut stored) = self.kv.get(&LABEL_SOURCES, source)? else { return Ok(()) };
+        change(&mut stored);
         self.kv.put(&LABEL_SOURCES, source, &stored)
     }
 
-    /// Stores one solution's labels with their evidence, in place of any that this source had.
-    pub fn put_labels(&self, source: Key, solution: Key, labels: &Labelling, evidence: &Evidence) -> Result<()> {
-        let mut batch = Batch::default();
-        batch.put(&EVIDENCE, (source, solution), evidence)?;
-        self.put_counted(batch, Kind::Labels, &LABELS, (source, solution), labels)
-    }
-
-    /// The same for labels that have notes in place of rollouts.
-    pub fn put_explained(&self, source: Key, solution: Key, labels: &Labelling, notes: &Vec<String>) -> Result<()> {
-        let mut batch = Batch::default();
-        batch.put(&NOTES, (source, solution), notes)?;
-        self.put_counted(batch, Kind::Labels, &LABELS, (source, solution), labels)
-    }
-
-    pub fn put_scores(&self, source: Key, solution: Key, scores: &Vec<f64>) -> Result<()> {
-        self.put_counted(Batch::default(), Kind::Scores, &SCORES, (source, solution), scores)
-    }
-
-    fn put_counted<V: Serialize>(
+    /// Stores a job's labels for one solution of `problem`, in place of any that this source had.
+    ///
+    /// `basis` is `None` for labels that no correction can change.
+    pub fn put_labels(
         &self,
-        mut batch: Batch,
-        kind: Kind,
-        table: &Table<(Key, Key), V>,
-        key @ (source, _): (Key, Key),
-        value: &V,
+        source: Key,
+        problem: Key,
+        solution: Key,
+        record: &LabelRecord,
+        basis: Option<Basis>,
     ) -> Result<()> {
         let _writing = self.writing.lock();
-        let mut stored = self.kv.expect(kind.sources(), source)?;
-        stored.info.solutions += usize::from(!self.kv.contains(table, key)?);
-        batch.put(table, key, value)?.put(kind.sources(), source, &stored)?;
+        let mut stored = self.kv.expect(&LABEL_SOURCES, source)?;
+        let mut batch = Batch::default();
+        self.stage_labels(&mut batch, &stored, solution, record)?;
+        stored.info.solutions += usize::from(!self.kv.contains(&LABELS, (source, solution))?);
+        batch.put(&LABEL_SOURCES, source, &stored)?;
+        let mut is_stale = self.has_combined_labels(problem, solution)?;
+        if let Some(basis) = basis {
+            batch.put(&BASES, ((problem, solution), source), &basis)?;
+            // A correction may have come since the job read the problem, or the labels that it combines.
+            is_stale |= basis.combines || basis.version != self.problem_version(problem)?;
+        }
+        if is_stale {
+            self.stage_stale(&mut batch, vec![problem])?;
+        }
         self.kv.apply(batch)
     }
 
-    pub fn scores(&self, source: Key, solution: Key) -> Result<Option<Vec<f64>>> {
-        self.kv.get(&SCORES, (source, solution))
+    /// Adds the record to `batch`, and keeps what it replaces for the revision before, unless that has its own already.
+    pub(super) fn stage_labels(
+        &self,
+        batch: &mut Batch,
+        source: &Source,
+        solution: Key,
+        record: &LabelRecord,
+    ) -> Result<()> {
+        let key = (source.key, solution);
+        let earlier_revision = source.info.revision - 1;
+        if earlier_revision > 0 && !self.kv.contains(&HISTORY, (key, earlier_revision))? {
+            batch.put(&HISTORY, (key, earlier_revision), &self.label_record(source, solution)?)?;
+        }
+        record.stage(batch, key)
+    }
+
+    pub fn put_scores(&self, source: Key, solution: Key, scores: &Vec<f64>) -> Result<()> {
+        let _writing = self.writing.lock();
+        let mut stored = self.kv.expect(&SCORE_SOURCES, source)?;
+        stored.info.solutions += usize::from(!self.kv.contains(&SCORES, (source, solution))?);
+        let mut batch = Batch::default();
+        batch.put(&SCORES, (source, solution), scores)?;
+        batch.put(&SCORE_SOURCES, source, &stored)?;
+        self.kv.apply(batch)
+    }
+
+    pub fn scores(&self, source: &Source, solution: Key) -> Result<Option<Vec<f64>>> {
+        self.kv.get(&SCORES, (source.key, solution))
     }
 
     /// Whether any of a source's scores is outside 0 to 1. Then all of them are taken for logits.
@@ -102,78 +109,58 @@ impl Store {
         Ok(outside.transpose()?.is_some())
     }
 
-    pub fn notes(&self, source: Key, solution: Key) -> Result<Option<Vec<String>>> {
-        self.kv.get(&NOTES, (source, solution))
-    }
-
+    /// Oldest first, without superseded revisions.
     pub fn label_sources(&self) -> Result<Vec<Source>> {
-        self.all(&LABEL_SOURCES)
+        let mut sources = self.all(&LABEL_SOURCES)?;
+        sources.retain(|source| !source.info.superseded);
+        Ok(sources)
     }
 
-    pub fn labels(&self, source: Key, solution: Key) -> Result<Option<Labelling>> {
-        self.kv.get(&LABELS, (source, solution))
+    pub fn labels(&self, source: &Source, solution: Key) -> Result<Option<Labelling>> {
+        self.as_of_revision(&LABELS, source, solution, |record| Some(record.labels))
     }
 
-    pub fn evidence(&self, source: Key, solution: Key) -> Result<Option<Evidence>> {
-        self.kv.get(&EVIDENCE, (source, solution))
+    pub fn evidence(&self, source: &Source, solution: Key) -> Result<Option<Evidence>> {
+        self.as_of_revision(&EVIDENCE, source, solution, |record| record.evidence)
     }
 
-    /// Each solution that a source covers, with its evidence.
-    pub fn all_evidence(&self, source: Key) -> impl Iterator<Item = Result<(Key, Evidence)>> {
-        self.kv.scan(&EVIDENCE, source).map(|entry| entry.map(|((_, solution), evidence)| (solution, evidence)))
+    pub fn label_record(&self, source: &Source, solution: Key) -> Result<Option<LabelRecord>> {
+        let Some(labels) = self.labels(source, solution)? else { return Ok(None) };
+        let evidence = self.evidence(source, solution)?;
+        let notes = self.as_of_revision(&NOTES, source, solution, |record| record.notes)?;
+        Ok(Some(LabelRecord { labels, evidence, notes }))
     }
 
-    /// It is on the disk when this returns.
-    pub fn add_review(&self, solution: Key, review: Review) -> Result<()> {
-        self.kv.put(&REVIEWS, (solution, self.new_key()?), &StoredReview { review, imported: false })?;
-        self.kv.sync()
-    }
-
-    /// Records that this person's reviews of the solution can no longer be blind.
-    pub fn mark_shown(&self, reviewer: &str, solution: SolutionId) -> Result<()> {
-        if self.was_shown(reviewer, solution)? {
-            Ok(())
-        } else {
-            self.kv.put_quietly(&SHOWN, sighting_id(reviewer, solution), &())
+    /// A superseded revision holds what the history has from that revision on, or else what the newest holds.
+    fn as_of_revision<V: DeserializeOwned>(
+        &self,
+        table: &Table<(Key, Key), V>,
+        source: &Source,
+        solution: Key,
+        part: fn(LabelRecord) -> Option<V>,
+    ) -> Result<Option<V>> {
+        let key = (source.owner(), solution);
+        // Read first, so that a change which lands between the two reads is found in the history.
+        let newest = self.kv.get(table, key)?;
+        if source.revision_of.is_some()
+            && let Some(((found, _), record)) = self.kv.first_from(&HISTORY, (key, source.info.revision))?
+            && found == key
+        {
+            return Ok(record.and_then(part));
         }
-    }
-
-    pub fn was_shown(&self, reviewer: &str, solution: SolutionId) -> Result<bool> {
-        self.kv.contains(&SHOWN, sighting_id(reviewer, solution))
-    }
-
-    pub fn cursor(&self, queue: Digest) -> Result<u32> {
-        Ok(self.kv.get(&CURSORS, queue)?.unwrap_or(0))
-    }
-
-    pub fn set_cursor(&self, queue: Digest, position: u32) -> Result<()> {
-        if self.cursor(queue)? == position { Ok(()) } else { self.kv.put_quietly(&CURSORS, queue, &position) }
-    }
-
-    pub fn override_of(&self, problem: ProblemId, response: &str) -> Result<Option<Override>> {
-        if self.overridden.load(Ordering::Acquire) {
-            self.kv.get(&OVERRIDES, response_id(problem, response))
-        } else {
-            Ok(None)
-        }
-    }
-
-    /// `None` gives the response back to the checker.
-    pub fn set_override(&self, problem: ProblemId, response: &str, correction: Option<&Override>) -> Result<()> {
-        self.overridden.store(true, Ordering::Release);
-        match correction {
-            Some(correction) => self.kv.put(&OVERRIDES, response_id(problem, response), correction)?,
-            None => self.kv.clear(&OVERRIDES, response_id(problem, response))?,
-        }
-        self.kv.sync()
+        Ok(newest)
     }
 }
 
-/// By its words, so that a correction reaches a solution whichever white space separates its steps.
-fn response_id(problem: ProblemId, response: &str) -> Digest {
-    Digest::of([&problem.0.bytes()[..], response.split_whitespace().collect::<Vec<_>>().join(" ").as_bytes()])
-}
-
-fn sighting_id(reviewer: &str, solution: SolutionId) -> Digest {
-    Digest::of([reviewer.as_bytes(), &solution.0.bytes()])
+impl LabelRecord {
+    pub(super) fn stage(&self, batch: &mut Batch, key: (Key, Key)) -> Result<()> {
+        batch.put(&LABELS, key, &self.labels)?;
+        if let Some(evidence) = &self.evidence {
+            batch.put(&EVIDENCE, key, evidence)?;
+        }
+        if let Some(notes) = &self.notes {
+            batch.put(&NOTES, key, notes)?;
+        }
+        Ok(())
+    }
 }

@@ -11,8 +11,8 @@ use super::Store;
 use super::kv::{Key, Kv};
 use super::schema::SEAL;
 
-/// The version of what is on disk. Every earlier one is read as it is.
-pub const FORMAT: u32 = 2;
+/// The version of what is on disk. An earlier one is upgraded when it is opened.
+pub const FORMAT: u32 = 3;
 const FILE: &str = "workspace.json";
 const DATABASE: &str = "db-";
 /// Writes that add no wait to the next start.

@@ -9,16 +9,21 @@ mod kv;
 mod labels;
 mod manifest;
 mod models;
+mod people;
 mod read;
 mod removal;
+mod revisions;
+mod rollouts;
 mod schema;
 mod set_writer;
+mod upgrade;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use anyhow::{Result, bail, ensure};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -29,10 +34,11 @@ pub use check::Checked;
 pub use kv::Key;
 pub use manifest::FORMAT;
 pub use read::Sources;
-pub use schema::{Entry, Model, Problem, Row, Set, Source};
+pub use revisions::{Dependent, Refresh};
+pub use schema::{Basis, Entry, LabelRecord, Model, Problem, Row, Set, Source};
 pub use set_writer::{GoldConflict, SetWriter};
 
-use crate::domain::{Catalogue, HUMAN};
+use crate::domain::{Catalogue, HUMAN, ProblemId};
 use kv::{Kv, Table};
 use schema::*;
 
@@ -48,6 +54,8 @@ pub type Tick<'a> = &'a dyn Fn(u64) -> Result<()>;
 pub struct Store {
     folder: PathBuf,
     kv: Kv,
+    /// Held while stale labels are brought up to date. It is taken before the next two, and those in their order.
+    refreshing: Mutex<()>,
     /// Held for the whole of a bulk write.
     bulk: Mutex<()>,
     /// Held for each short write that depends on what it has just read.
@@ -56,6 +64,8 @@ pub struct Store {
     hidden_from: AtomicU64,
     /// Whether there may be an override. Most workspaces have none, and looking for one costs as much as grading.
     overridden: AtomicBool,
+    /// The table `KEPT_IDS`, which is small and which only an upgrade writes.
+    kept_ids: RwLock<HashMap<ProblemId, ProblemId>>,
 }
 
 impl Store {
@@ -64,6 +74,8 @@ impl Store {
         let store = Self::over(workspace, manifest::open(workspace)?);
         store.sweep()?;
         store.delete_removed_models()?;
+        upgrade::upgrade(&store.kv)?;
+        store.load_summaries()?;
         Ok(store)
     }
 
@@ -76,12 +88,34 @@ impl Store {
     fn over(folder: &Path, kv: Kv) -> Self {
         Self {
             folder: folder.to_owned(),
-            overridden: (!kv.is_empty(&OVERRIDES)).into(),
+            overridden: AtomicBool::new(false),
+            kept_ids: RwLock::default(),
             kv,
+            refreshing: Mutex::new(()),
             bulk: Mutex::new(()),
             writing: Mutex::new(()),
             hidden_from: AtomicU64::new(u64::MAX),
         }
+    }
+
+    /// Reads what is kept in memory of the database.
+    fn load_summaries(&self) -> Result<()> {
+        self.overridden.store(!self.kv.is_empty(&OVERRIDES), Ordering::Release);
+        let kept_ids = self.kv.scan(&KEPT_IDS, ()).map(|entry| entry.map(|(id, kept)| (ProblemId(id), kept)));
+        *self.kept_ids.write() = kept_ids.collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// The id that a problem has in this workspace.
+    pub fn problem_id(&self, text: &str) -> ProblemId {
+        let id = ProblemId::of(text);
+        self.kept_ids.read().get(&id).copied().unwrap_or(id)
+    }
+
+    /// The same, but only where it is not the one that the text gives.
+    pub fn kept_id(&self, text: &str) -> Option<ProblemId> {
+        let kept_ids = self.kept_ids.read();
+        if kept_ids.is_empty() { None } else { kept_ids.get(&ProblemId::of(text)).copied() }
     }
 
     /// Goes up whenever something is written.

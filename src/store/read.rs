@@ -13,8 +13,8 @@ use crate::domain::{Candidate, Digest, HUMAN, Record, Review, Steps, human_label
 /// The labels and scores to put in records.
 #[derive(Debug, Clone, Default)]
 pub struct Sources {
-    labels: Vec<(String, Key)>,
-    scores: Vec<(String, Key)>,
+    labels: Vec<Source>,
+    scores: Vec<Source>,
     human: bool,
 }
 
@@ -23,33 +23,39 @@ impl Sources {
         Self { human: true, ..self }
     }
 
+    /// Without `human`, which is no stored source.
+    pub fn labels(&self) -> &[Source] {
+        &self.labels
+    }
+
     pub fn label_names(&self) -> Vec<String> {
-        self.labels.iter().map(|(name, _)| name.clone()).chain(self.human.then(|| HUMAN.to_owned())).collect()
+        let stored = self.labels.iter().map(|source| source.info.name.clone());
+        stored.chain(self.human.then(|| HUMAN.to_owned())).collect()
     }
 
     pub fn score_names(&self) -> Vec<String> {
-        self.scores.iter().map(|(name, _)| name.clone()).collect()
+        self.scores.iter().map(|source| source.info.name.clone()).collect()
     }
 }
 
 impl Store {
+    /// Superseded revisions are left out, here and in [`sources_of`](Self::sources_of).
     pub fn all_sources(&self) -> Result<Sources> {
-        let named = |table| {
-            Ok::<_, anyhow::Error>(self.all(table)?.into_iter().map(|one: Source| (one.info.name, one.key)).collect())
-        };
-        Ok(Sources { labels: named(&LABEL_SOURCES)?, scores: named(&SCORE_SOURCES)?, human: true })
+        Ok(Sources { labels: self.label_sources()?, scores: self.all(&SCORE_SOURCES)?, human: true })
     }
 
     /// The sources of these names, all of which must exist.
     pub fn sources(&self, labels: &[impl AsRef<str>], scores: &[impl AsRef<str>]) -> Result<Sources> {
-        let (labels, scores): (Vec<_>, Vec<_>) =
-            (labels.iter().map(AsRef::as_ref).collect(), scores.iter().map(AsRef::as_ref).collect());
-        labels.iter().try_for_each(|name| self.check_known(Kind::Labels, name))?;
-        scores.iter().try_for_each(|name| self.check_known(Kind::Scores, name))?;
-        let mut sources = self.all_sources()?;
-        sources.labels.retain(|(name, _)| labels.contains(&name.as_str()));
-        sources.scores.retain(|(name, _)| scores.contains(&name.as_str()));
-        Ok(Sources { human: labels.contains(&HUMAN), ..sources })
+        let labels: Vec<_> = labels.iter().map(AsRef::as_ref).collect();
+        let scores: Vec<_> = scores.iter().map(AsRef::as_ref).collect();
+        let named = |kind: Kind, names: &[&str]| {
+            names.iter().try_for_each(|name| self.check_known(kind, name))?;
+            let mut sources = self.all(kind.sources())?;
+            sources.retain(|source| names.contains(&source.info.name.as_str()));
+            anyhow::Ok(sources)
+        };
+        let human = labels.contains(&HUMAN);
+        Ok(Sources { labels: named(Kind::Labels, &labels)?, scores: named(Kind::Scores, &scores)?, human })
     }
 
     /// The sources that say something about at least one of the set's solutions.
@@ -61,11 +67,15 @@ impl Store {
         solutions.sort_unstable();
         let all = self.all_sources()?;
         let mut covering = Sources::default();
-        for (name, key) in all.labels {
-            covering.labels.extend(self.covers(&LABELS, key, &solutions)?.then_some((name, key)));
+        for source in all.labels {
+            if self.covers(&LABELS, source.key, &solutions)? {
+                covering.labels.push(source);
+            }
         }
-        for (name, key) in all.scores {
-            covering.scores.extend(self.covers(&SCORES, key, &solutions)?.then_some((name, key)));
+        for source in all.scores {
+            if self.covers(&SCORES, source.key, &solutions)? {
+                covering.scores.push(source);
+            }
         }
         for entry in self.kv.scan(&REVIEWS, ()) {
             covering.human |= solutions.binary_search(&entry?.0.0).is_ok();
@@ -118,17 +128,22 @@ impl Store {
 
     /// The record of a row, without the checker's verdict.
     pub fn record(&self, row: &Row, sources: &Sources) -> Result<Record> {
-        let Problem { text, gold, reference } = self.problem(row.problem)?;
         let candidate = row.entry.as_ref().map(|entry| self.candidate(entry, sources)).transpose()?;
-        Ok(Record { problem: text, gold, reference, metadata: row.metadata.clone(), candidate })
+        Ok(Record { metadata: row.metadata.clone(), candidate, ..self.bare_record(row.problem)? })
+    }
+
+    /// A problem alone, with no metadata.
+    pub fn bare_record(&self, problem: Key) -> Result<Record> {
+        let Problem { text, gold, gold_source, reference, .. } = self.problem(problem)?;
+        Ok(Record { kept_id: self.kept_id(&text), problem: text, gold, gold_source, reference, ..Record::default() })
     }
 
     /// Without the checker's verdict.
     pub fn candidate(&self, entry: &Entry, sources: &Sources) -> Result<Candidate> {
         let mut candidate = Candidate::new(self.steps(entry)?);
         (candidate.generator, candidate.provenance) = (entry.generator.clone(), entry.provenance);
-        candidate.labels = self.named(&LABELS, &sources.labels, entry.solution, &entry.labels)?;
-        candidate.scores = self.named(&SCORES, &sources.scores, entry.solution, &entry.scores)?;
+        candidate.labels = self.named(Self::labels, &sources.labels, entry.solution, &entry.labels)?;
+        candidate.scores = self.named(Self::scores, &sources.scores, entry.solution, &entry.scores)?;
         if sources.human {
             candidate.reviews = self.reviews(entry.solution)?;
         }
@@ -138,20 +153,20 @@ impl Store {
         Ok(candidate)
     }
 
-    fn named<V: Clone + DeserializeOwned>(
+    fn named<V: Clone>(
         &self,
-        table: &Table<(Key, Key), V>,
-        sources: &[(String, Key)],
+        read: fn(&Self, &Source, Key) -> Result<Option<V>>,
+        sources: &[Source],
         solution: Key,
         own: &[(Key, V)],
     ) -> Result<BTreeMap<String, V>> {
         let mut values = BTreeMap::new();
-        for (name, source) in sources {
-            let value = match own.iter().find(|(key, _)| key == source) {
+        for source in sources {
+            let value = match own.iter().find(|(key, _)| *key == source.key) {
                 Some((_, value)) => Some(value.clone()),
-                None => self.kv.get(table, (*source, solution))?,
+                None => read(self, source, solution)?,
             };
-            values.extend(value.map(|value| (name.clone(), value)));
+            values.extend(value.map(|value| (source.info.name.clone(), value)));
         }
         Ok(values)
     }
@@ -162,11 +177,20 @@ impl Store {
 
     pub(super) fn problem_where(&self, key: Key, visible: impl Fn(Key) -> bool) -> Result<Problem> {
         let mut latest = None;
-        for version in self.kv.scan(&PROBLEMS, key) {
-            let ((_, write), problem) = version?;
-            latest = visible(write).then_some(problem).or(latest);
+        for entry in self.kv.scan(&PROBLEMS, key) {
+            let ((_, version), problem) = entry?;
+            if visible(version) {
+                latest = Some(Problem { key, version, ..problem });
+            }
         }
         latest.context("the database is damaged: a problem is missing")
+    }
+
+    /// That of [`problem`](Self::problem), with nothing decoded.
+    pub(super) fn problem_version(&self, key: Key) -> Result<Key> {
+        let versions = self.kv.keys(&PROBLEMS, key).collect::<Result<Vec<_>>>()?;
+        let published = versions.into_iter().map(|(_, version)| version).rfind(|&version| self.is_published(version));
+        published.context("the database is damaged: a problem is missing")
     }
 
     pub fn steps(&self, entry: &Entry) -> Result<Steps> {
@@ -203,13 +227,15 @@ impl Store {
         Ok(reviews)
     }
 
-    /// The solution whose id starts with `digits`, if there is one.
+    /// The solution whose id starts with `digits`, or else whose id in format 2 did.
     pub fn find_solution(&self, digits: &str) -> Result<Option<Key>> {
-        self.find_by_id(&SOLUTION_INDEX, digits)
+        self.find_by_id(&SOLUTION_INDEX, digits)?
+            .map_or_else(|| self.find_by_id(&FORMER_SOLUTION_IDS, digits), |key| Ok(Some(key)))
     }
 
     pub fn find_problem(&self, digits: &str) -> Result<Option<Key>> {
-        self.find_by_id(&PROBLEM_INDEX, digits)
+        self.find_by_id(&PROBLEM_INDEX, digits)?
+            .map_or_else(|| self.find_by_id(&FORMER_PROBLEM_IDS, digits), |key| Ok(Some(key)))
     }
 
     fn find_by_id(&self, index: &Table<Digest, Key>, digits: &str) -> Result<Option<Key>> {

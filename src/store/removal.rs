@@ -3,7 +3,7 @@
 //! One small batch takes the names away. sled's file never shrinks, so what is still in use is then copied to a new
 //! database. Until that is swapped in, the rest is merely unreachable.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::kv::{Batch, Key, Raw};
 use super::schema::*;
 use super::{Kind, Store, Tick};
-use crate::domain::{Digest, Evidence, Origin, ProblemId};
+use crate::domain::{Digest, Origin};
 
 /// The keys of what something with a name, or a review, still rests on.
 #[derive(Default)]
@@ -21,6 +21,8 @@ struct Live {
     problems: HashSet<Key>,
     solutions: HashSet<Key>,
     prefixes: HashSet<Key>,
+    /// By source, the oldest of its superseded revisions that still has a name.
+    oldest_revisions: HashMap<Key, u32>,
 }
 
 impl Store {
@@ -43,6 +45,8 @@ impl Store {
 
     /// No job may be running, since it holds rollouts that no label counts yet.
     pub fn compact(&self, tick: Tick) -> Result<()> {
+        // So does a refresh, between reading a label's rollouts and storing it.
+        let _refreshing = self.refreshing.lock();
         let _alone = self.bulk.lock();
         self.sweep()?;
         let (_writing, _frozen) = (self.writing.lock(), self.kv.freeze());
@@ -83,10 +87,20 @@ impl Store {
         Ok(())
     }
 
+    /// The solutions whose records are kept for this source's sake.
+    pub(super) fn solutions_held_for(&self, source: &Source) -> Result<Vec<Key>> {
+        // While the newest revision exists, it accounts for all that a superseded one has in common with it.
+        if source.revision_of.is_some() && self.kv.contains(&LABEL_SOURCES, source.owner())? {
+            return Ok(self.changed_since(source)?.into_iter().collect());
+        }
+        self.kv.keys(&LABELS, source.owner()).map(|key| Ok(key?.1)).collect()
+    }
+
     /// The prefixes whose rollouts a solution's labels count, each with how many.
-    pub(super) fn counted(&self, source: &Source, solution: Key, evidence: &Evidence) -> Result<Vec<(Digest, usize)>> {
+    pub(super) fn counted(&self, source: &Source, solution: Key) -> Result<Vec<(Digest, usize)>> {
         let Origin::Rollouts { sampler, .. } = &source.info.origin else { return Ok(Vec::new()) };
-        let problem = ProblemId::of(&self.problem(self.solution(solution)?.0)?.text);
+        let Some(evidence) = self.evidence(source, solution)? else { return Ok(Vec::new()) };
+        let problem = self.problem_id(&self.problem(self.solution(solution)?.0)?.text);
         let sampled = evidence.rollouts.iter().enumerate().filter(|(_, verdicts)| !verdicts.is_empty());
         Ok(sampled.map(|(step, all)| (sampler.prefix_id(problem, &evidence.steps.prefix(step)), all.len())).collect())
     }
@@ -101,17 +115,20 @@ impl Store {
                 live.solutions.extend(row.entry.map(|entry| entry.solution));
             }
         }
-        let mut others = Vec::from_iter(self.kv.keys(&REVIEWS, ()).map(|key| Ok(key?.0)));
+        let mut others = Vec::from_iter(self.kv.keys(&REVIEWS, ()).map(|key| anyhow::Ok(key?.0)));
         for source in self.all(&SCORE_SOURCES)? {
             live.owners.insert(source.key);
             others.extend(self.kv.keys(&SCORES, source.key).map(|key| Ok(key?.1)));
         }
         for source in self.all(&LABEL_SOURCES)? {
-            live.owners.insert(source.key);
-            others.extend(self.kv.keys(&LABELS, source.key).map(|key| anyhow::Ok(key?.1)));
-            for entry in self.all_evidence(source.key) {
-                let (solution, evidence) = tick(0).and(entry)?;
-                for (prefix, _) in self.counted(&source, solution, &evidence)? {
+            live.owners.insert(source.owner());
+            if let Some(newest) = source.revision_of {
+                live.oldest_revisions.entry(newest).or_insert(source.info.revision);
+            }
+            for solution in self.solutions_held_for(&source)? {
+                tick(0)?;
+                others.push(Ok(solution));
+                for (prefix, _) in self.counted(&source, solution)? {
                     live.prefixes.extend(self.kv.get(&PREFIX_INDEX, prefix)?);
                 }
             }
@@ -130,15 +147,24 @@ impl Store {
 
 impl Live {
     fn has(&self, record: &Raw) -> Result<bool> {
+        if let Some(((source, _), revision)) = HISTORY.key_of(record) {
+            return Ok(self.oldest_revisions.get(&source).is_some_and(|&oldest| revision >= oldest));
+        }
         let owner = [ROWS.key_of(record), MEMBERS.key_of(record)].into_iter().flatten().map(|(set, _)| set);
         let about = [LABELS.key_of(record), EVIDENCE.key_of(record), SCORES.key_of(record), NOTES.key_of(record)];
-        let indexes =
-            [(&PROBLEM_INDEX, &self.problems), (&SOLUTION_INDEX, &self.solutions), (&PREFIX_INDEX, &self.prefixes)];
+        let indexes = [
+            (&PROBLEM_INDEX, &self.problems),
+            (&FORMER_PROBLEM_IDS, &self.problems),
+            (&SOLUTION_INDEX, &self.solutions),
+            (&FORMER_SOLUTION_IDS, &self.solutions),
+            (&PREFIX_INDEX, &self.prefixes),
+        ];
         if let Some((index, keys)) = indexes.into_iter().find(|(index, _)| index.key_of(record).is_some()) {
             return Ok(keys.contains(&index.value_of(record)?));
         }
         let needs = [
             (owner.chain(about.into_iter().flatten().map(|(source, _)| source)).next(), &self.owners),
+            (BASES.key_of(record).map(|(_, source)| source), &self.owners),
             (PROBLEMS.key_of(record).map(|(problem, _)| problem), &self.problems),
             (SOLUTIONS.key_of(record), &self.solutions),
             (ROLLOUTS.key_of(record).map(|(prefix, _)| prefix), &self.prefixes),

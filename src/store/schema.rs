@@ -5,8 +5,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::kv::{Key, Table};
 use crate::domain::{
-    Digest, Evidence, Labelling, Metadata, ModelInfo, Override, Point, Provenance, Review, Rollout, SetInfo,
-    SourceInfo, Steps,
+    Digest, Evidence, GoldSource, Labelling, Metadata, ModelInfo, Override, Point, ProblemId, Provenance, Review,
+    Rollout, SetInfo, SourceInfo, Steps,
 };
 
 /// The bulk write that has begun and is not yet published.
@@ -15,11 +15,19 @@ pub const PENDING: Table<(), Pending> = Table::new(b'!');
 /// A key that was drawn when the workspace was last closed. `workspace.json` has it too.
 pub const SEAL: Table<(), Key> = Table::new(b'$');
 
+/// The format and the checker that the records were last brought up to. Format 2 has no such record.
+pub const UPGRADED: Table<(), Upgraded> = Table::new(b'%');
+
 /// By the problem's key and the bulk write that made this version of it. The last published one holds.
 pub const PROBLEMS: Table<(Key, Key), Problem> = Table::new(b'p');
 pub const PROBLEM_INDEX: Table<Digest, Key> = Table::new(b'P');
 pub const SOLUTIONS: Table<Key, Solution> = Table::new(b's');
 pub const SOLUTION_INDEX: Table<Digest, Key> = Table::new(b'S');
+/// From the id that a problem's text gives to the one that it has here. Format 2's problems keep their ids so.
+pub const KEPT_IDS: Table<Digest, ProblemId> = Table::new(b'K');
+/// By the id that format 2 would have given a problem or a solution, where that differs. People still hold such ids.
+pub const FORMER_PROBLEM_IDS: Table<Digest, Key> = Table::new(b'F');
+pub const FORMER_SOLUTION_IDS: Table<Digest, Key> = Table::new(b'G');
 
 pub const SETS: Table<Key, Set> = Table::new(b'A');
 /// By set, in the order they arrived.
@@ -36,6 +44,15 @@ pub const SCORE_SOURCES: Table<Key, Source> = Table::new(b'C');
 
 /// For labels that have no rollouts: what each step's rests on.
 pub const NOTES: Table<(Key, Key), Vec<String>> = Table::new(b'n');
+
+/// By problem, solution and source, for the labels that a correction can change.
+pub const BASES: Table<((Key, Key), Key), Basis> = Table::new(b'B');
+/// Problems whose labels may be out of date. Each write that can outdate a label adds its problems in the same batch.
+pub const STALE: Table<Key, Vec<Key>> = Table::new(b'?');
+/// By source: its newest revision is still being written.
+pub const REVISING: Table<Key, ()> = Table::new(b'V');
+/// By source, solution and revision: what that revision last held, where the next differs. `None` if it held nothing.
+pub const HISTORY: Table<((Key, Key), u32), Option<LabelRecord>> = Table::new(b'H');
 
 /// By the job that trains it, as are the next two.
 pub const MODELS: Table<Key, Model> = Table::new(b'M');
@@ -75,11 +92,61 @@ pub struct Pending {
     pub owners: Vec<Key>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upgraded {
+    pub format: u32,
+    pub checker: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Problem {
     pub text: String,
     pub gold: Option<String>,
+    #[serde(default, skip_serializing_if = "GoldSource::is_stated")]
+    pub gold_source: GoldSource,
+    /// A worked solution, as it came. It may contradict a gold that was set later.
     pub reference: Option<String>,
+    /// Its key, and that of the bulk write which made this version of it. Both are filled in when it is read.
+    #[serde(skip)]
+    pub key: Key,
+    #[serde(skip)]
+    pub version: Key,
+}
+
+/// All that one source holds on one solution.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct LabelRecord {
+    pub labels: Labelling,
+    /// For labels from rollouts.
+    pub evidence: Option<Evidence>,
+    /// For labels by another method: what each step's rests on.
+    pub notes: Option<Vec<String>>,
+}
+
+/// What one solution's labels were worked out under. They are out of date once either of the first two has moved on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Basis {
+    /// The problem's version, which changes with its gold, its worked solution and any override.
+    pub version: Key,
+    /// `answer::VERSION`, which covers both verdicts and the rule for terminal steps.
+    pub checker: u32,
+    /// They combine other labels, and so follow those too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub combines: bool,
+    /// For NLI, a hash of the correct solutions that the steps were compared with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub references: Option<Digest>,
+}
+
+impl Basis {
+    /// Of labels that are worked out now, from this version of a problem.
+    pub fn of(problem: &Problem) -> Self {
+        Self { version: problem.version, checker: crate::answer::VERSION, combines: false, references: None }
+    }
+
+    pub fn is_current(&self, problem: &Problem) -> bool {
+        self.version == problem.version && self.checker == crate::answer::VERSION
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -132,6 +199,26 @@ pub struct Source {
     pub key: Key,
     pub info: SourceInfo,
     pub job: Option<Key>,
+    /// The keys of the labels or the set that it is worked out from. A name can pass to something else, and a key cannot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Key>,
+    /// For a superseded revision, the source whose records and history it reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision_of: Option<Key>,
+    /// The revision whose changes `regrade` last listed.
+    #[serde(default)]
+    pub listed_revision: u32,
+}
+
+impl Source {
+    pub fn new(key: Key, info: SourceInfo, job: Option<Key>) -> Self {
+        Self { key, listed_revision: info.revision, info, job, inputs: Vec::new(), revision_of: None }
+    }
+
+    /// The key that its records are under.
+    pub(super) fn owner(&self) -> Key {
+        self.revision_of.unwrap_or(self.key)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -1,9 +1,11 @@
 //! Builds a set from records, inside a bulk write.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::incoming::Incoming;
@@ -16,7 +18,7 @@ use crate::domain::{
     SolutionId, SourceInfo, human_labels,
 };
 
-/// A gold answer that arrived for a problem which already has a different one. The first stays.
+/// Two different gold answers for one problem. The first stays, unless it was derived and the second is stated.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GoldConflict {
     pub problem: String,
@@ -36,6 +38,8 @@ pub struct SetWriter<'a> {
     /// The hash indexes are written last, in order: sled pays dearly for random inserts.
     problems: HashMap<Digest, Key>,
     solutions: HashMap<Digest, Key>,
+    former_problem_ids: HashMap<Digest, Key>,
+    former_solution_ids: HashMap<Digest, Key>,
     labels: Incoming<Labelling>,
     scores: Incoming<Vec<f64>>,
     conflicts: BTreeMap<ProblemId, GoldConflict>,
@@ -81,13 +85,15 @@ impl Store {
 impl<'a> SetWriter<'a> {
     fn new(bulk: Bulk<'a>, set: Set, is_new: bool) -> Result<Self> {
         Ok(Self {
-            labels: Incoming::new(bulk.store, Kind::Labels, &LABEL_SOURCES, &LABELS, |a, b| a.labels().eq(b.labels()))?,
-            scores: Incoming::new(bulk.store, Kind::Scores, &SCORE_SOURCES, &SCORES, |a, b| a == b)?,
+            labels: Incoming::new(bulk.store, Kind::Labels, &LABELS, Store::labels, |a, b| a.labels().eq(b.labels()))?,
+            scores: Incoming::new(bulk.store, Kind::Scores, &SCORES, Store::scores, |a, b| a == b)?,
             earlier: set.info.problems as u32,
             members: Vec::new(),
             member_of: HashMap::new(),
             problems: HashMap::new(),
             solutions: HashMap::new(),
+            former_problem_ids: HashMap::new(),
+            former_solution_ids: HashMap::new(),
             conflicts: BTreeMap::new(),
             bulk,
             set,
@@ -97,11 +103,22 @@ impl<'a> SetWriter<'a> {
 
     /// Gives the key of the record's solution.
     pub fn add(&mut self, record: Record) -> Result<Option<Key>> {
-        let Record { problem, gold, reference, metadata, candidate } = record;
-        let id = ProblemId::of(&problem);
-        let (problem, has_gold) = self.problem(id, Problem { text: problem, gold, reference })?;
+        let Record { problem: text, gold, gold_source, reference, metadata, candidate, kept_id: _ } = record;
+        let id = self.bulk.store.problem_id(&text);
+        let former_id =
+            has_gap_between_digits(&text).then(|| ProblemId::spaceless(&text)).filter(|&former| former != id);
+        let (problem, has_gold) =
+            self.problem(id, Problem { text, gold, gold_source, reference, ..Problem::default() })?;
         let steps = candidate.as_ref().map_or(0, |candidate| candidate.steps.len());
+        let former_solution_id =
+            former_id.zip(candidate.as_ref()).map(|(former, candidate)| SolutionId::of(former, candidate.steps.iter()));
         let entry = candidate.map(|candidate| self.entry(id, problem, candidate)).transpose()?;
+        if let Some(former) = former_id {
+            self.former_problem_ids.insert(former.0, problem);
+        }
+        if let Some((former, entry)) = former_solution_id.zip(entry.as_ref()) {
+            self.former_solution_ids.insert(former.0, entry.solution);
+        }
         let solution = entry.as_ref().map(|entry| entry.solution);
         self.row(problem, has_gold, metadata, entry, steps).map(|()| solution)
     }
@@ -155,7 +172,12 @@ impl<'a> SetWriter<'a> {
                 batch.put(&MEMBERS, (set.key, ordinal), &member.rows)?;
             }
         }
-        for (index, keys) in [(&PROBLEM_INDEX, self.problems), (&SOLUTION_INDEX, self.solutions)] {
+        for (index, keys) in [
+            (&PROBLEM_INDEX, self.problems),
+            (&SOLUTION_INDEX, self.solutions),
+            (&FORMER_PROBLEM_IDS, self.former_problem_ids),
+            (&FORMER_SOLUTION_IDS, self.former_solution_ids),
+        ] {
             let mut keys = Vec::from_iter(keys);
             keys.sort_unstable();
             keys.into_iter().try_for_each(|(id, key)| kv.put(index, id, &key))?;
@@ -163,7 +185,10 @@ impl<'a> SetWriter<'a> {
         batch.put(&SETS, set.key, set)?;
         self.labels.publish(&mut batch)?;
         self.scores.publish(&mut batch)?;
-        self.bulk.publish_with(batch, labels, &names)?;
+        for source in labels {
+            batch.put(&LABEL_SOURCES, source.key, source)?;
+        }
+        self.bulk.publish(batch, &names)?;
         Ok(self.set.info)
     }
 
@@ -200,29 +225,39 @@ impl<'a> SetWriter<'a> {
         let Some(key) = find(store, &self.problems, &PROBLEM_INDEX, id.0)? else {
             let key = store.new_key()?;
             self.problems.insert(id.0, key);
-            self.bulk.put_problem(key, &new)?;
-            return Ok((key, new.gold.is_some()));
+            let has_gold = new.gold.is_some();
+            self.bulk.put_problem(&Problem { key, ..new })?;
+            return Ok((key, has_gold));
         };
         if let (Some(&member), None, None) = (self.member_of.get(&key), &new.gold, &new.reference) {
             return Ok((key, self.members[member as usize].has_gold));
         }
         let old = store.problem_where(key, |_| true)?;
-        if let (Some(kept), Some(ignored)) = (&old.gold, &new.gold)
-            && kept != ignored
-            && answer::equivalent(kept, ignored) != Some(true)
-        {
-            let conflict = GoldConflict { problem: new.text, id, kept: kept.clone(), ignored: ignored.clone() };
-            self.conflicts.insert(id, conflict);
-            // Its worked solution leads to the other answer, so that is not taken either.
-            return Ok((key, true));
+        let mut joined = old.clone();
+        let outranks = new.gold.is_some() && (old.gold.is_none() || new.gold_source > old.gold_source);
+        match (&old.gold, &new.gold) {
+            (Some(held), Some(other)) if held != other && answer::equivalent(held, other) != Some(true) => {
+                let (kept, ignored) = if outranks { (other, held) } else { (held, other) };
+                let conflict = GoldConflict { problem: new.text, id, kept: kept.clone(), ignored: ignored.clone() };
+                self.conflicts.insert(id, conflict);
+                // Each worked solution leads to its own side's answer, so the loser's is never preferred.
+                if outranks {
+                    joined.gold = new.gold;
+                    joined.reference = new.reference.or(joined.reference);
+                }
+            }
+            _ => {
+                joined.gold = joined.gold.or(new.gold);
+                joined.reference = joined.reference.or(new.reference);
+            }
         }
-        let has_gold = old.gold.is_some() || new.gold.is_some();
-        if (old.gold.is_none() && has_gold) || (old.reference.is_none() && new.reference.is_some()) {
-            let joined =
-                Problem { text: old.text, gold: old.gold.or(new.gold), reference: old.reference.or(new.reference) };
-            self.bulk.put_problem(key, &joined)?;
+        if outranks {
+            joined.gold_source = new.gold_source;
         }
-        Ok((key, has_gold))
+        if joined != old {
+            self.bulk.revise_problem(&joined)?;
+        }
+        Ok((key, joined.gold.is_some()))
     }
 
     fn entry(&mut self, problem_id: ProblemId, problem: Key, candidate: Candidate) -> Result<Entry> {
@@ -238,7 +273,11 @@ impl<'a> SetWriter<'a> {
                 (key, None)
             }
         };
-        self.reviews(solution, count, reviews, labels.remove(HUMAN))?;
+        if !reviews.is_empty() || labels.contains_key(HUMAN) {
+            // Merged labels may have the reviews among their sources.
+            self.bulk.outdate_labels(problem);
+            self.reviews(solution, count, reviews, labels.remove(HUMAN))?;
+        }
         let labels = self.labels.add(&mut self.bulk, &self.set.info, solution, labels)?;
         let scores = self.scores.add(&mut self.bulk, &self.set.info, solution, scores)?;
         Ok(Entry { solution, steps, generator, provenance, labels, scores })
@@ -246,9 +285,6 @@ impl<'a> SetWriter<'a> {
 
     /// Adds the reviews that are new. Labels named `human` that come with none stand as the set's own reviews.
     fn reviews(&self, solution: Key, steps: usize, mut reviews: Vec<Review>, human: Option<Labelling>) -> Result<()> {
-        if reviews.is_empty() && human.is_none() {
-            return Ok(());
-        }
         let store = self.bulk.store;
         let known = store.reviews_where(solution, |_| true)?;
         if let Some(human) = human.filter(|human| reviews.is_empty() && *human != human_labels(&known, steps)) {
@@ -280,4 +316,10 @@ impl<'a> SetWriter<'a> {
 
 fn find(store: &Store, new: &HashMap<Digest, Key>, index: &Table<Digest, Key>, id: Digest) -> Result<Option<Key>> {
     new.get(&id).map_or_else(|| store.kv.get(index, id), |&key| Ok(Some(key)))
+}
+
+/// A quick test that spares most problems a second hash.
+fn has_gap_between_digits(text: &str) -> bool {
+    static GAP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9]\s+[0-9]").expect("the pattern is valid"));
+    GAP.is_match(text)
 }

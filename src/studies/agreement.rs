@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::read::Problems;
-use super::{Agreement, CASES, Case, Findings, Study};
+use super::{Agreement, CASES, Case, Findings, GoOn, Study};
 use crate::analysis::agreement::{self, Votes, votes};
-use crate::domain::{ProblemId, Review, SolutionId};
+use crate::domain::{Review, SolutionId};
 use crate::jobs::select::distinct;
 use crate::report::{Cell, Sheet, Table};
 use crate::store::Store;
@@ -17,13 +17,14 @@ pub struct Voted<'a> {
 }
 
 impl<'a> Voted<'a> {
-    pub fn read(spec: &'a Agreement, store: &Store) -> Result<Self> {
-        let problems = Problems::read(store, &spec.set, &spec.scope, |problem, rows| {
+    pub fn read(spec: &'a Agreement, store: &Store, go_on: GoOn) -> Result<Self> {
+        let problems = Problems::read(store, &spec.set, &spec.scope, go_on, |problem, rows| {
             let mut reviewed = Vec::new();
             for entry in distinct(rows) {
                 let reviews = store.reviews(entry.solution)?;
                 if !reviews.is_empty() {
-                    reviewed.push((SolutionId::of(ProblemId::of(&problem.text), store.steps(entry)?.iter()), reviews));
+                    reviewed
+                        .push((SolutionId::of(store.problem_id(&problem.text), store.steps(entry)?.iter()), reviews));
                 }
             }
             Ok((!reviewed.is_empty()).then_some(reviewed))

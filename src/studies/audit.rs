@@ -5,15 +5,15 @@ use serde_json::json;
 
 use super::read::Problems;
 use super::spec::Neutral;
-use super::{Audit, CASES, Case, Findings, Study};
+use super::{Audit, CASES, Case, Findings, GoOn, Study};
 use crate::analysis::audit::{self, Confusion, Solution, Step, calibration_bin, position_name};
-use crate::analysis::{Reason, sampled_steps, sigmoid};
-use crate::domain::{
-    Candidate, HUMAN, Label, Labelling, ProblemId, Review, ReviewKind, SolutionId, human_labels, standing,
-};
+use crate::analysis::{Reason, sigmoid};
+use crate::answer::terminal_steps;
+use crate::domain::{Candidate, HUMAN, Label, Labelling, Review, ReviewKind, SolutionId, human_labels, standing};
 use crate::jobs::select::distinct;
 use crate::report::{Sheet, audit_tables};
 use crate::store::{Key, Kind, Store};
+use crate::text::counted;
 
 pub struct Audited<'a> {
     spec: &'a Audit,
@@ -26,17 +26,36 @@ pub struct Audited<'a> {
     notes: Vec<String>,
 }
 
+/// Counts of reviews that an audit tells its reader about.
+#[derive(Debug, Clone, Copy, Default)]
+struct ReviewCounts {
+    /// Left out of the truth.
+    apart: usize,
+    /// In the truth, though their reviewer had seen the solution's labels.
+    not_blind: usize,
+}
+
+impl std::ops::Add for ReviewCounts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { apart: self.apart + other.apart, not_blind: self.not_blind + other.not_blind }
+    }
+}
+
 impl<'a> Audited<'a> {
-    pub fn read(spec: &'a Audit, store: &Store) -> Result<Self> {
+    pub fn read(spec: &'a Audit, store: &Store, go_on: GoOn) -> Result<Self> {
         let labels =
             Vec::from_iter(spec.labels.as_deref().into_iter().chain([spec.against.as_deref().unwrap_or(HUMAN)]));
         let sources = store.sources(&labels, spec.scores.as_slice())?;
-        let mut read = Problems::read(store, &spec.set, &spec.scope, |problem, rows| {
-            let (mut solutions, mut apart, length) = (Vec::new(), 0, problem.text.chars().count());
+        let mut read = Problems::read(store, &spec.set, &spec.scope, go_on, |problem, rows| {
+            let length = problem.text.chars().count();
+            let mut solutions = Vec::new();
+            let mut reviews = ReviewCounts::default();
             for entry in distinct(rows) {
                 let candidate = store.candidate(entry, &sources)?;
-                let (truth, others) = spec.truth_of(&candidate);
-                apart += others;
+                let (truth, counts) = spec.truth_of(&candidate);
+                reviews = reviews + counts;
                 if let Some(truth) = truth.filter(|truth| truth.labels().any(|label| label.is_some())) {
                     let steps = spec.steps(&candidate, &truth);
                     solutions.push((
@@ -45,7 +64,7 @@ impl<'a> Audited<'a> {
                     ));
                 }
             }
-            Ok((apart > 0 || !solutions.is_empty()).then_some((solutions, apart)))
+            Ok((reviews.apart > 0 || !solutions.is_empty()).then_some((solutions, reviews)))
         })?;
         let (mut solutions, mut notes) = (Vec::new(), Vec::new());
         for (problem, read) in read.all.iter_mut().enumerate() {
@@ -55,12 +74,12 @@ impl<'a> Audited<'a> {
                 ..std::mem::take(one)
             }));
         }
-        let apart: usize = read.all.iter().map(|read| read.value.1).sum();
+        let reviews = read.all.iter().fold(ReviewCounts::default(), |sum, read| sum + read.value.1);
         let problems = read.filter_map(|_, (solutions, _)| {
-            (!solutions.is_empty()).then(|| solutions.into_iter().map(|(key, _)| key).collect())
-        });
-        spec.check_overlap(&solutions, apart)?;
-        notes.extend(spec.caution(apart));
+            Ok((!solutions.is_empty()).then(|| solutions.into_iter().map(|(key, _)| key).collect()))
+        })?;
+        spec.check_overlap(&solutions, reviews.apart)?;
+        notes.extend(spec.cautions(reviews));
         let mut thresholds = Vec::new();
         if spec.scores.is_some() && spec.threshold.is_none() {
             let Some(fitted) = audit::fit_thresholds(&solutions) else {
@@ -141,7 +160,7 @@ impl<'a> Audited<'a> {
         let mut steps = Vec::from_iter(steps);
         steps.sort_by_key(|(.., step)| !step.differs());
         let case = |((problem, key), index, step): ((&super::read::Read<_>, Key), usize, &Step)| {
-            let id = SolutionId::of(ProblemId::of(&problem.text), store.solution(key)?.1.iter());
+            let id = SolutionId::of(store.problem_id(&problem.text), store.solution(key)?.1.iter());
             let [truth, verdict] =
                 [step.truth, step.verdict].map(|good| good.map_or("unknown", |good| if good { "good" } else { "bad" }));
             let reason = step.reason.map(|reason| format!(", {}", reason.name())).unwrap_or_default();
@@ -152,24 +171,25 @@ impl<'a> Audited<'a> {
 }
 
 impl Audit {
-    /// The truth, and how many of the solution's reviews are kept apart from it.
-    fn truth_of(&self, candidate: &Candidate) -> (Option<Labelling>, usize) {
+    fn truth_of(&self, candidate: &Candidate) -> (Option<Labelling>, ReviewCounts) {
         if let Some(name) = &self.against {
-            return (candidate.labels.get(name).cloned(), 0);
+            return (candidate.labels.get(name).cloned(), ReviewCounts::default());
         }
         let (settling, votes): (Vec<&Review>, Vec<_>) =
             standing(&candidate.reviews).into_iter().partition(|review| review.kind == ReviewKind::Adjudication);
         let (mut own, apart): (Vec<_>, Vec<_>) =
-            votes.into_iter().partition(|review| review.is_blind_sample_of(&self.set) != self.picked);
+            votes.into_iter().partition(|review| review.is_random_sample_of(&self.set) != self.picked);
+        let counts = ReviewCounts { apart: apart.len(), not_blind: own.iter().filter(|vote| !vote.blind).count() };
         // An adjudication settles a step that is in the sample, and brings no other step into it.
         let settling =
             settling.into_iter().filter(|settled| self.picked || own.iter().any(|vote| vote.step == settled.step));
         own.extend(Vec::from_iter(settling));
-        (Some(human_labels(own, candidate.steps.len())), apart.len())
+        (Some(human_labels(own, candidate.steps.len())), counts)
     }
 
     fn steps(&self, candidate: &Candidate, truth: &Labelling) -> Vec<Step> {
-        let (count, sampled) = (candidate.steps.len(), sampled_steps(&candidate.steps));
+        let count = candidate.steps.len();
+        let terminal = terminal_steps(&candidate.steps);
         let labels = self.labels.as_ref().and_then(|name| candidate.labels.get(name));
         let scores = self.scores.as_ref().and_then(|name| candidate.scores.get(name));
         let hard = |label: Label| match (label.neutral, self.neutral) {
@@ -188,7 +208,7 @@ impl Audit {
             let value = score.or(said.map(|(hard, soft)| soft.unwrap_or(hard.into())));
             let verdict =
                 self.threshold.map_or(said.map(|(hard, _)| hard), |threshold| value.map(|value| value >= threshold));
-            let step = Step { truth, verdict, value, terminal: number > sampled, basis, reason: None };
+            let step = Step { truth, verdict, value, terminal: terminal.contains(&number), basis, reason: None };
             Step {
                 reason: labels
                     .filter(|_| step.differs() && self.threshold.is_none())
@@ -208,7 +228,7 @@ impl Audit {
                 String::new()
             };
             bail!(
-                "{set} has no blind reviews yet: `stepherd review {set}` makes some, or --against TRUTH takes labels as the truth.{others}"
+                "{set} has no reviews from its random queue yet: `stepherd review {set}` makes some, or --against TRUTH takes labels as the truth.{others}"
             );
         }
         let overlaps =
@@ -217,17 +237,23 @@ impl Audit {
         Ok(())
     }
 
-    fn caution(&self, apart: usize) -> Option<String> {
-        match self.against.as_deref() {
-            Some(HUMAN) => Some(
-                "human pools all reviews, chosen steps' too. Without --against, only blind, random ones count."
-                    .to_owned(),
-            ),
-            None if self.picked => {
-                Some("These steps were chosen, or not judged blind, so the figures are not estimates.".to_owned())
+    fn cautions(&self, ReviewCounts { apart, not_blind }: ReviewCounts) -> Vec<String> {
+        let mut cautions = Vec::new();
+        if self.against.as_deref() == Some(HUMAN) {
+            cautions
+                .push("human pools all reviews, chosen steps' too. Without --against, only random ones count.".into());
+        } else if self.picked {
+            cautions.push("These steps were chosen, so the figures are not estimates.".into());
+        } else {
+            if apart > 0 {
+                cautions
+                    .push(format!("Left out: {} of chosen steps. --picked reports them.", counted(apart, "review")));
             }
-            _ => (apart > 0)
-                .then(|| format!("{apart} reviews were chosen or not blind, and are left out. --picked reports them.")),
+            if not_blind > 0 {
+                let reviews = counted(not_blind, "review");
+                cautions.push(format!("Not blind: {reviews} in the sample, of solutions whose labels had been seen."));
+            }
         }
+        cautions
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::read::{Problems, Read};
-use super::{CASES, Case, Compare, Findings, Study};
+use super::{CASES, Case, Compare, Findings, GoOn, Study};
 use crate::domain::{Outcome, Provenance};
 use crate::jobs::grading::Grader;
 use crate::report::{Cell, Sheet, Table};
@@ -26,9 +26,9 @@ struct Attempt {
 }
 
 impl<'a> Compared<'a> {
-    pub fn read(spec: &'a Compare, store: &Store) -> Result<Self> {
+    pub fn read(spec: &'a Compare, store: &Store, go_on: GoOn) -> Result<Self> {
         let read = |set: &String| {
-            Problems::read(store, set, &spec.scope, |problem, rows| {
+            Problems::read(store, set, &spec.scope, go_on, |problem, rows| {
                 let (grader, mut correct, mut answers) =
                     (Grader::new(store, &problem.text, problem.gold.clone()), 0, true);
                 for entry in rows.iter().filter_map(|row| row.entry.as_ref()) {

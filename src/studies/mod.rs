@@ -40,23 +40,26 @@ pub struct Case {
 /// The most cases that are listed.
 pub const CASES: usize = 5000;
 
+/// Fails once nobody waits for a study any more, which calls it off.
+pub type GoOn<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
 impl Study {
-    pub fn run(&self, store: &Store) -> Result<Findings> {
+    pub fn run(&self, store: &Store, go_on: GoOn) -> Result<Findings> {
         match self {
-            Self::Verify(spec) => verify::Pools::read(spec, store)?.findings(store),
-            Self::Audit(spec) => audit::Audited::read(spec, store)?.findings(store),
-            Self::Agreement(spec) => agreement::Voted::read(spec, store)?.findings(store),
-            Self::Compare(spec) => compare::Compared::read(spec, store)?.findings(store),
+            Self::Verify(spec) => verify::Pools::read(spec, store, go_on)?.findings(store),
+            Self::Audit(spec) => audit::Audited::read(spec, store, go_on)?.findings(store),
+            Self::Agreement(spec) => agreement::Voted::read(spec, store, go_on)?.findings(store),
+            Self::Compare(spec) => compare::Compared::read(spec, store, go_on)?.findings(store),
         }
     }
 
     /// `cell` is a key from one of its tables.
-    pub fn cases(&self, cell: &str, store: &Store) -> Result<Vec<Case>> {
+    pub fn cases(&self, cell: &str, store: &Store, go_on: GoOn) -> Result<Vec<Case>> {
         let cases = match self {
-            Self::Verify(spec) => verify::Pools::read(spec, store)?.cases(cell),
-            Self::Audit(spec) => audit::Audited::read(spec, store)?.cases(cell, store)?,
-            Self::Agreement(spec) => agreement::Voted::read(spec, store)?.cases(cell),
-            Self::Compare(spec) => compare::Compared::read(spec, store)?.cases(cell),
+            Self::Verify(spec) => verify::Pools::read(spec, store, go_on)?.cases(cell)?,
+            Self::Audit(spec) => audit::Audited::read(spec, store, go_on)?.cases(cell, store)?,
+            Self::Agreement(spec) => agreement::Voted::read(spec, store, go_on)?.cases(cell),
+            Self::Compare(spec) => compare::Compared::read(spec, store, go_on)?.cases(cell),
         };
         ensure!(!cases.is_empty(), "no case is counted under {cell:?}: `--help` lists the names of the cells");
         Ok(cases)

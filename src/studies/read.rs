@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::{Case, Scope};
+use super::{Case, GoOn, Scope};
 use crate::analysis::Bootstrap;
 use crate::domain::{Digest, Origin, SolutionId};
 use crate::jobs::select::Sieve;
@@ -34,10 +34,12 @@ impl<T: Send> Problems<T> {
         store: &Store,
         set: &str,
         scope: &Scope,
+        go_on: GoOn,
         study: impl Fn(&Problem, &[Row]) -> Result<Option<T>> + Sync,
     ) -> Result<Self> {
         let (stored, sieve) = (store.set_with_solutions(set)?, Sieve::new(store, scope.filter.as_ref())?);
         let one = |member| {
+            go_on()?;
             let rows = sieve.member(&stored, member)?;
             let Some(key) = rows.first().filter(|row| row.entry.is_some()).map(|row| row.problem) else {
                 return Ok(None);
@@ -60,12 +62,14 @@ impl<T: Send> Problems<T> {
     }
 
     /// Makes something else of each problem's value, given its text.
-    pub fn filter_map<U: Send>(self, make: impl Fn(&str, T) -> Option<U> + Sync) -> Problems<U> {
+    pub fn filter_map<U: Send>(self, make: impl Fn(&str, T) -> Result<Option<U>> + Sync) -> Result<Problems<U>> {
         let Self { all, bootstrap, set, scope, units } = self;
         let remade = |Read { member, key, text, unit, value }| {
-            Some(Read { value: make(&text, value)?, member, key, text, unit })
+            let value = make(&text, value).transpose()?;
+            Some(value.map(|value| Read { value, member, key, text, unit }))
         };
-        Problems { all: all.into_par_iter().filter_map(remade).collect(), bootstrap, set, scope, units }
+        let all = all.into_par_iter().filter_map(remade).collect::<Result<_>>()?;
+        Ok(Problems { all, bootstrap, set, scope, units })
     }
 
     pub fn case(&self, problem: &Read<T>, place: Option<(SolutionId, usize)>, note: String) -> Case {

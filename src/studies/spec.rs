@@ -28,7 +28,7 @@ pub enum Grouping {
 
 impl Grouping {
     pub fn group(self, problem: &str) -> Digest {
-        if self == Self::Template { Digest::of([template_of(problem)]) } else { ProblemId::of(problem).0 }
+        if self == Self::Template { Digest::of([template_of(problem)]) } else { ProblemId::spaceless(problem).0 }
     }
 }
 
@@ -73,10 +73,10 @@ pub struct Audit {
     /// The scores to judge
     #[arg(long, value_name = "S", group = "judged")]
     pub scores: Option<String>,
-    /// The labels to take as the truth [default: the blind reviews from this set's random queue]
+    /// The labels to take as the truth [default: the reviews from this set's random queue]
     #[arg(long, value_name = "TRUTH")]
     pub against: Option<String>,
-    /// Take as the truth the other reviews: those of chosen or disputed steps, and those that were not blind
+    /// Take as the truth the other reviews: those of chosen or disputed steps
     #[arg(long, conflicts_with = "against")]
     pub picked: bool,
     /// A score or soft label at or above this is good [default for scores: fitted on other problems]
@@ -145,7 +145,7 @@ impl Audit {
     }
 
     pub(super) fn truth(&self) -> &str {
-        self.against.as_deref().unwrap_or(if self.picked { "picked reviews" } else { "blind reviews" })
+        self.against.as_deref().unwrap_or(if self.picked { "picked reviews" } else { "random reviews" })
     }
 }
 

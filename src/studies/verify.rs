@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::read::Problems;
-use super::{CASES, Case, Findings, Study, Verify};
+use super::{CASES, Case, Findings, GoOn, Study, Verify};
 use crate::analysis::verify::{Method, Pool, sizes};
 use crate::analysis::{Estimate, answer_classes, sigmoid};
 use crate::domain::{Origin, Outcome, Verdict};
@@ -21,6 +21,7 @@ pub struct Pools<'a> {
     problems: Problems<Pool>,
     sources: Vec<Source>,
     notes: Vec<String>,
+    go_on: GoOn<'a>,
 }
 
 /// One method at one n, with its accuracy on each problem.
@@ -35,12 +36,12 @@ struct Column {
 type Graded = (Verdict, Vec<Option<f64>>);
 
 impl<'a> Pools<'a> {
-    pub fn read(spec: &'a Verify, store: &Store) -> Result<Self> {
+    pub fn read(spec: &'a Verify, store: &Store, go_on: GoOn<'a>) -> Result<Self> {
         let names = if spec.scores.is_empty() { store.names(Kind::Scores)? } else { spec.scores.clone() };
         let sources = names.iter().map(|name| store.source(Kind::Scores, name)).collect::<Result<Vec<_>>>()?;
         let logits = sources.iter().map(|source| store.holds_logits(source)).collect::<Result<Vec<_>>>()?;
         let (wanted, without_gold) = (store.sources(&[""; 0], &names)?, AtomicUsize::new(0));
-        let graded = Problems::read(store, &spec.set, &spec.scope, |problem: &Problem, rows: &[Row]| {
+        let graded = Problems::read(store, &spec.set, &spec.scope, go_on, |problem: &Problem, rows: &[Row]| {
             if problem.gold.is_none() {
                 without_gold.fetch_add(1, Relaxed);
                 return Ok(None);
@@ -78,7 +79,7 @@ impl<'a> Pools<'a> {
                     .then(|| format!("{name} holds logits, which were passed through a sigmoid.")),
             );
         }
-        let problems = graded.filter_map(|text, solutions| pool(text, solutions, &used, spec.scope.seed));
+        let problems = graded.filter_map(|text, solutions| pool(text, solutions, &used, spec.scope.seed, go_on))?;
         ensure!(!problems.all.is_empty(), "no solution of {} has scores from {}", spec.set, names.join(" and "));
         let left_out = [
             (without_gold.into_inner(), "problems have no gold answer"),
@@ -93,22 +94,29 @@ impl<'a> Pools<'a> {
                 .filter(|(count, _)| *count > 0)
                 .map(|(count, what)| format!("{count} {what}, and are left out.")),
         );
-        Ok(Self { spec, problems, sources: used.into_iter().map(|source| sources[source].clone()).collect(), notes })
+        Ok(Self {
+            spec,
+            problems,
+            sources: used.into_iter().map(|source| sources[source].clone()).collect(),
+            notes,
+            go_on,
+        })
     }
 
-    pub fn cases(&self, cell: &str) -> Vec<Case> {
+    pub fn cases(&self, cell: &str) -> Result<Vec<Case>> {
         let mut all = self.plan().into_iter().filter(|column| self.key(column) == cell).map(|column| self.fill(column));
-        let mut ranked =
-            Vec::from_iter(all.next().into_iter().flat_map(|column| column.accuracies).zip(&self.problems.all));
+        let mut ranked = Vec::from_iter(
+            all.next().transpose()?.into_iter().flat_map(|column| column.accuracies).zip(&self.problems.all),
+        );
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
         let case = |(accuracy, problem): (f64, _)| {
             self.problems.case(problem, None, format!("{:.0}% right", 100.0 * accuracy))
         };
-        ranked.into_iter().take(CASES).map(case).collect()
+        Ok(ranked.into_iter().take(CASES).map(case).collect())
     }
 
     pub fn findings(mut self, store: &Store) -> Result<Findings> {
-        let columns = Vec::from_iter(self.plan().into_iter().map(|column| self.fill(column)));
+        let columns = self.plan().into_iter().map(|column| self.fill(column)).collect::<Result<Vec<_>>>()?;
         let (sizes, mean) = (self.sizes(), |values: Vec<f64>| self.mean(values));
         let estimates: Vec<_> = columns.par_iter().map(|column| mean(column.accuracies.clone())).collect();
         // Each method against voting, and against itself under each earlier source.
@@ -226,10 +234,11 @@ impl<'a> Pools<'a> {
         Method::all(self.sources.len()).into_iter().flat_map(at).collect()
     }
 
-    fn fill(&self, column: Column) -> Column {
+    fn fill(&self, column: Column) -> Result<Column> {
+        (self.go_on)()?;
         let accuracies =
             self.problems.all.par_iter().map(|problem| problem.value.accuracy(column.method, column.source, column.n));
-        Column { accuracies: accuracies.collect(), ..column }
+        Ok(Column { accuracies: accuracies.collect(), ..column })
     }
 
     fn mean(&self, values: Vec<f64>) -> Estimate {
@@ -251,8 +260,9 @@ impl<'a> Pools<'a> {
 }
 
 /// The solutions that all the `used` sources score. `None` if there are none.
-fn pool(problem: &str, solutions: Vec<Graded>, used: &[usize], seed: u64) -> Option<Pool> {
-    let classes = answer_classes(solutions.iter().filter_map(|(verdict, _)| Some(&*verdict.answer.as_ref()?.text)));
+fn pool(problem: &str, solutions: Vec<Graded>, used: &[usize], seed: u64, go_on: GoOn) -> Result<Option<Pool>> {
+    let answers = solutions.iter().filter_map(|(verdict, _)| Some(&*verdict.answer.as_ref()?.text));
+    let classes = answer_classes(answers, go_on)?;
     let kept = solutions.iter().filter_map(|(verdict, scores)| {
         let scores = used.iter().map(|&source| scores[source]).collect::<Option<Vec<_>>>()?;
         Some((
@@ -264,10 +274,10 @@ fn pool(problem: &str, solutions: Vec<Graded>, used: &[usize], seed: u64) -> Opt
     let mut kept = Vec::from_iter(kept);
     kept.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
     let first = |class| kept.partition_point(|other| other.0 < Some(class));
-    (!kept.is_empty()).then(|| Pool {
+    Ok((!kept.is_empty()).then(|| Pool {
         correct: kept.iter().map(|one| one.1).collect(),
         answers: kept.iter().map(|one| one.0.map(first)).collect(),
         scores: (0..used.len()).map(|source| kept.iter().map(|one| one.2[source]).collect()).collect(),
-        seed: crate::jobs::select::shuffled(seed, crate::domain::ProblemId::of(problem).0).0 as u64,
-    })
+        seed: crate::jobs::select::shuffled(seed, crate::domain::ProblemId::spaceless(problem).0).0 as u64,
+    }))
 }

@@ -95,7 +95,7 @@ const TABLE: &[(&str, &str, A, &[View], &str)] = &[
     ("columns", "C", A::Choose(Choice::Columns), &[Browse], "show or hide a source's column"),
     ("*override", "o", A::Form(Task::Override), &[Browse, Rollouts], "correct the checker on this solution or rollout"),
     ("gold", "=", A::Form(Task::Gold), &[Browse], "correct the gold answer"),
-    ("regrade", "R", A::Form(Task::Regrade), &[Browse, Rollouts, Library], "regrade the labels after a correction"),
+    ("regrade", "R", A::Form(Task::Regrade), &[Browse, Rollouts, Library], "list the labels that corrections changed"),
 
     ("*remove", "x", A::Form(Task::Remove), &[Library], "remove this, and give its space back"),
     ("*sample", "n", A::Form(Task::Sample), &[Library], "make a set of problems drawn at random"),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use super::browse::moved;
 use crate::report::{Cell, Sheet};
 use crate::server::protocol::{Ask, Cases, Examine, Studies};
-use crate::server::{Client, Place};
+use crate::server::{Client, Hangup, Place};
 use crate::studies::{Case, Study};
 
 #[derive(Default)]
@@ -24,6 +24,8 @@ pub struct Results {
     pub case_row: usize,
     /// A newer request replaces it.
     waiting: Option<JoinHandle<Result<Reply>>>,
+    /// A request that is replaced by another is called off, so that it does not keep the cores busy.
+    hangup: Option<Hangup>,
 }
 
 enum Reply {
@@ -68,6 +70,7 @@ impl Results {
     /// Takes in a reply, if there is one. Says whether it is a cell's cases.
     pub fn poll(&mut self, place: &Place) -> Result<bool> {
         let Some(thread) = self.waiting.take_if(|thread| thread.is_finished()) else { return Ok(false) };
+        self.hangup = None;
         match thread.join().unwrap_or_else(|_| Err(anyhow!("the request hit a bug")))? {
             Reply::Studies(all) => {
                 let new = all.into_iter().filter(|study| self.studies.iter().all(|old| old.title() != study.title()));
@@ -125,7 +128,8 @@ impl Results {
     }
 
     fn ask<A: Ask + Send + 'static>(&mut self, place: &Place, request: A, wrap: fn(Result<A::Reply>) -> Result<Reply>) {
-        let place = place.clone();
-        self.waiting = Some(std::thread::spawn(move || wrap(Client::connect(&place)?.ask(request))));
+        let client = Client::connect(place);
+        self.hangup = client.as_ref().ok().and_then(|client| client.hangup().ok());
+        self.waiting = Some(std::thread::spawn(move || wrap(client?.ask(request))));
     }
 }

@@ -75,7 +75,7 @@ fn a_blind_screen_is_the_same_to_the_last_colour_whatever_the_machines_say() {
 fn undo_notes_flags_and_what_was_seen_are_all_recorded() {
     let bench = Bench::new();
     bench.import("a", labelled(3, false));
-    // Browse shows the first problem's labels, so its solution comes last, and is not blind.
+    // Browse shows the first problem's labels, so its solution is not blind.
     let (mut app, _server) = open(&bench);
     expect(&mut app, "", "Problem 1");
     assert!(!expect(&mut app, "2", "· random · blind").contains("Problem 0"));
@@ -92,10 +92,8 @@ fn undo_notes_flags_and_what_was_seen_are_all_recorded() {
         (kinds("withdrawal"), kinds("bad-split"), reviews.iter().filter(|review| review["note"] == "slip").count()),
         (2, 1, 1)
     );
-    assert_eq!(
-        [bench.json("audit a --labels m")["steps"].take(), bench.json("audit a --labels m --picked")["steps"].take()],
-        [2, 1]
-    );
+    let audit = bench.json("audit a --labels m");
+    assert!(audit["steps"] == 3 && audit["notes"].to_string().contains("Not blind: 1 review in the sample"), "{audit}");
     assert_eq!(bench.json("agreement a --cases flags").as_array().unwrap().len(), 1);
 }
 
@@ -133,7 +131,7 @@ fn chosen_steps_never_enter_an_estimate() {
     bench.ok("list");
     let (mut app, _server) = open(&bench);
     expect(&mut app, "2gggg", "4 steps of");
-    bench.fails("audit a --labels m", "no blind reviews");
+    bench.fails("audit a --labels m", "no reviews from its random queue");
     assert_eq!(bench.json("audit suspects --labels m")["steps"], 4);
 }
 
@@ -248,7 +246,7 @@ fn deberta_finds_which_steps_follow_from_a_correct_solution() {
     let reference = "The ferry makes 6 trips.\nThe fuel for them costs 18 dollars in all.";
     let steps = ["There are 6 trips.", "The fuel costs 18 dollars.", "The fuel costs 21 dollars."];
     bench.import("a", [json!({ "problem": "A ferry", "gold": "18", "reference": reference, "steps": steps })]);
-    bench.ok("annotate a --method nli --name nli");
+    bench.ok("annotate a --method nli --model cross-encoder/nli-deberta-v3-small --name nli");
     let labels = bench.lines("export a")[0]["labels"]["nli"].take();
     // By transformers 5.19.
     for (label, expected) in labels.as_array().unwrap().iter().zip([0.9926, 0.9926, 0.0009]) {
@@ -257,4 +255,23 @@ fn deberta_finds_which_steps_follow_from_a_correct_solution() {
             "{labels}"
         );
     }
+}
+
+#[test]
+fn the_random_order_never_depends_on_what_was_seen() {
+    let sample = |look_first: bool| {
+        let bench = Bench::new();
+        bench.import("a", labelled(8, false));
+        if look_first {
+            for wrong in bench.lines("export a --where wrong") {
+                bench.ok(&format!("why {} 1", text(&wrong["id"])));
+            }
+        }
+        expect(&mut reviewing(&bench, "tester").0, "bbbb", "4 steps of 4 solutions");
+        let reviewed = bench.lines("export a").into_iter().filter(|line| line["labels"]["human"].is_array());
+        (Vec::from_iter(reviewed.map(|line| line["id"].clone())), bench.json("audit a --labels m"))
+    };
+    let ((unseen, blind_audit), (seen, audit)) = (sample(false), sample(true));
+    assert_eq!((seen, &audit["steps"]), (unseen, &json!(4)));
+    assert!(audit["notes"].to_string().contains("Not blind: ") && !blind_audit["notes"].to_string().contains("blind"));
 }

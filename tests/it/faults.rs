@@ -48,7 +48,7 @@ fn a_read_only_folder_is_named_and_left_as_it_is() {
         }
         command.args(line.split(' ')).envs(bench.environment.clone()).current_dir(bench.path("")).output().unwrap()
     };
-    for line in ["list -w locked", "list -w locked/new", "export starter -o locked/out.jsonl"] {
+    for line in ["export starter -w locked", "export starter -w locked/new", "export starter -o locked/out.jsonl"] {
         let output = run(line);
         let said = String::from_utf8(output.stderr).unwrap();
         assert!(!output.status.success() && said.contains("locked") && said.contains("Permission denied"), "{said}");

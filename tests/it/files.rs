@@ -100,7 +100,7 @@ fn a_preview_shows_the_split_and_imports_nothing() {
     bench.write("t.csv", "Problem;Answer;Solution\r\np;2;Step 1: one. Step 2: two.\r\n");
     let preview = bench.json("import t.csv --preview --split markers --map solution=Solution");
     assert_eq!(preview["rows"][0]["steps"], json!(["Step 1: one.", "Step 2: two."]));
-    assert!(bench.names("sets").is_empty());
+    bench.fails("list", "No workspace there");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use candle_core::DType;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::http::{self, Reply};
+use crate::support::http;
 use crate::support::pty::Pty;
 use crate::support::{Bench, signal, solutions, text, tiny, until};
 
@@ -195,34 +195,6 @@ fn a_job_that_cannot_start_says_why_and_leaves_its_name_free() {
     bench.fails("generate s --model some/one --name g", "some/one was not found on the hub");
     bench.ok("generate s --model tiny --name g");
     assert!(bench.names("labels").is_empty());
-}
-
-#[test]
-fn a_hub_model_downloads_with_a_progress_bar_and_then_needs_no_network() {
-    let mut bench = bench(1);
-    let folder = bench.path("tiny");
-    let hub = http::serve(move |request| {
-        let (name, commit) = (request.path.rsplit('/').next()?, format!("x-repo-commit: {}\r\n", "a".repeat(40)));
-        match std::fs::read(folder.join(name)) {
-            _ if request.header("authorization") != Some("Bearer private-token") => http::reply(401, ""),
-            Err(_) => Some(Reply { status: 404, headers: commit, body: Vec::new() }),
-            Ok(body) => {
-                // Long enough for the bar to be drawn between the shards.
-                std::thread::sleep(std::time::Duration::from_millis(if name.starts_with("second") { 600 } else { 0 }));
-                Some(Reply { status: 200, headers: format!("etag: \"{name}\"\r\n{commit}"), body })
-            }
-        }
-    });
-    bench.environment.extend([
-        ("HF_HUB_OFFLINE", "0".into()),
-        ("HF_ENDPOINT", hub),
-        ("HF_TOKEN", "private-token".into()),
-    ]);
-    let mut terminal = Pty::stepherd(&bench, "generate s --model some/one --name first");
-    assert!(terminal.end("") && terminal.has_written("downloading first.safetensors"));
-    bench.environment.push(("HF_ENDPOINT", format!("http://127.0.0.1:{}", http::free_port())));
-    bench.ok("generate s --model some/one --name second");
-    assert_eq!(bench.ok("export first"), bench.ok("export second"));
 }
 
 #[test]

@@ -1,17 +1,22 @@
 //! Training and scoring against PyTorch and transformers, which `tests/oracle/reference.py` runs.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::support::Bench;
 
-/// The set `s`. Some steps hold a newline, a sign, or a reward model's tag.
+/// The set `s`. Some steps hold a newline, a sign, a number of their own, or a reward model's tag.
 fn bench() -> Bench {
     let bench = Bench::new();
     let problems = ["A ferry takes 42 cars, 7 a trip. How many trips does it make?", "Что больше: руки или 3 - 5?"];
-    let steps =
-        ["It takes 42 / 7 = 6 trips.", "So 6 + 1 = 7,\nand  7 - 1 = 6 ки too.", "The answer is: 6", "Then the é is +"];
+    let steps = [
+        "Step 1: It takes 42 / 7 = 6 trips. ки",
+        "So 6 + 1 = 7,\nand  7 - 1 = 6 ки too.",
+        "The answer is: 6",
+        "Then the é is +",
+    ];
     let solution = |index: usize| {
         let own = [steps[index % 2], steps[1 + index % 3], steps[2]];
         let labels = [0, 1, 2]
@@ -24,13 +29,15 @@ fn bench() -> Bench {
 }
 
 fn reference(bench: &Bench, arguments: &[&str]) -> Value {
-    let python =
-        std::env::var("STEPHERD_TEST_PYTHON").expect("STEPHERD_TEST_PYTHON names a Python with torch and transformers");
+    run_oracle(bench, "STEPHERD_TEST_PYTHON", "reference.py", arguments)
+}
+
+/// Runs a script of `tests/oracle` on the rows that were last imported, with the Python that `variable` names.
+pub fn run_oracle(bench: &Bench, variable: &str, script: &str, arguments: &[&str]) -> Value {
+    let python = std::env::var(variable).unwrap_or_else(|_| panic!("{variable} must name a Python, as in .ci/run"));
     let mut command = Command::new(python);
-    command
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/oracle/reference.py"))
-        .args(arguments)
-        .current_dir(bench.path(""));
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/oracle").join(script));
+    command.args(arguments).current_dir(bench.path(""));
     let output = command.stdin(std::fs::File::open(bench.path("rows.jsonl")).unwrap()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()

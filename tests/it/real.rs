@@ -18,7 +18,7 @@ use crate::support::{Bench, gguf, http, json_lines, shared, solutions, until};
 const SMALL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 fn download(model: &str) -> PathBuf {
-    hub::fetch(&Wanted::Model(model.into()), &(Arc::new(|_: &str, _, _| {}) as hub::Report)).unwrap()
+    hub::fetch(&Wanted::Model(model.into()), &(Arc::new(|_: hub::Arrived| {}) as hub::Report)).unwrap()
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! `run`, on a tiny model.
 
+use std::process::Stdio;
+
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::jobs::{bench, wait_for_progress};
-use crate::support::{Bench, json_lines, solutions};
+use crate::support::{Bench, json_lines, signal, solutions, until};
 
 const RECIPE: &str = r#"
 stages = [
@@ -32,8 +35,8 @@ fn a_recipe_resumes_skips_what_is_finished_and_refuses_what_has_changed() {
     assert!((1.8..2.0).contains(&(share(&double) / share(&plan))), "{plan}");
     assert_eq!((states(&plan), bench.names("sets")), (vec!["to do"; 6], vec!["s".to_owned()]));
 
-    let mut first = bench.command("run r.toml").stderr(std::process::Stdio::null()).spawn().unwrap();
-    crate::support::until("the job", || bench.ok("jobs").contains("annotate train"));
+    let mut first = bench.command("run r.toml").stderr(Stdio::null()).spawn().unwrap();
+    until("the job", || bench.ok("jobs").contains("annotate train"));
     wait_for_progress(&bench, "l", 0);
     bench.kill_server();
     assert!(!first.wait().unwrap().success());
@@ -84,4 +87,20 @@ fn the_built_in_recipes_pass_their_dry_runs() {
     both["stages"] = [stages("laptop"), stages("ablations")].concat().into();
     bench.write("both.toml", &both.to_string());
     bench.ok("run both.toml --dry-run");
+}
+
+#[test]
+fn a_recipe_goes_on_when_its_terminal_closes_and_notices_a_changed_file() {
+    let bench = bench(1);
+    bench.write("my rows.jsonl", &json_lines(solutions(400, 2, 3)));
+    bench.write("r.toml", RECIPE);
+    let mut recipe = bench.command("run r.toml").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    until("the job", || bench.ok("jobs").contains("annotate train"));
+    drop(recipe.stderr.take());
+    signal(recipe.id(), Signal::HUP);
+    assert!(recipe.wait().unwrap().success());
+    assert!(std::fs::read_to_string(bench.path("r.html")).unwrap().contains("Best of N on test"));
+
+    bench.write("my rows.jsonl", &json_lines(solutions(401, 2, 3)));
+    bench.fails("run r.toml", "my rows.jsonl has changed since it was imported");
 }

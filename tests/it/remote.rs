@@ -1,52 +1,31 @@
 //! Remote completers, against mocks of what real servers do.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::jobs::{bench, rollouts};
+use crate::support::completer::{self, KEY, configure, server};
 use crate::support::http::{self, Reply, reply};
-use crate::support::{Bench, text};
+use crate::support::{process, text};
 
-const KEY: &str = "sk-not-for-the-store";
 /// In `bench(2)`: two problems, each with step 0 and three steps of two solutions, at N = 8.
 const SAMPLES: usize = 2 * 7 * 8;
+/// An export lists step 0's under each solution.
+const ROLLOUTS: usize = 2 * 8 * 8;
 
 /// A completion that depends on the seed alone, and runs on past its answer.
 fn completion(request: &Value) -> Value {
     let seed = request["seed"].as_u64().unwrap();
-    let choice =
-        json!({ "text": format!("so {seed}\nThe answer is: {}\nAnd 77", 1 + seed % 2), "finish_reason": "length" });
-    json!({ "choices": [choice], "usage": { "prompt_tokens": request["prompt"].as_array().unwrap().len(), "completion_tokens": 9 } })
-}
-
-/// `answer` is given each completion request, and how many came before it.
-fn server(model: Value, answer: impl Fn(&Value, usize) -> Option<Reply> + Send + Sync + 'static) -> String {
-    let count = AtomicUsize::new(0);
-    http::serve(move |request| match request.path.as_str() {
-        _ if request.header("authorization") != Some(&format!("Bearer {KEY}")) => {
-            reply(401, json!({ "error": "bad key" }))
-        }
-        "/v1/models" => reply(200, json!({ "data": [model] })),
-        _ => answer(&serde_json::from_slice(&request.body).unwrap(), count.fetch_add(1, SeqCst)),
-    })
+    completer::completion(request, &format!("so {seed}\nThe answer is: {}\nAnd 77", 1 + seed % 2), "length")
 }
 
 fn healthy() -> String {
     server(json!({ "id": "big" }), |request, _| reply(200, completion(request)))
-}
-
-fn configure(bench: &mut Bench, urls: &[String], more: &str) {
-    let (urls, tokenizer) =
-        (json!(Vec::from_iter(urls.iter().map(|url| format!("{url}/v1")))), json!(bench.path("tiny")));
-    bench.write(
-        "config.toml",
-        &format!("[remotes.far]\nurls = {urls}\ntokenizer = {tokenizer}\nkey_env = 'FAR_KEY'\n{more}"),
-    );
-    bench.environment.push(("FAR_KEY", KEY.to_owned()));
 }
 
 fn annotated(urls: &[String], more: &str) -> Vec<Value> {
@@ -63,7 +42,7 @@ fn every_sampling_field_is_sent_within_the_concurrency_and_the_context() {
     let seen = requests.clone();
     let url = server(json!({ "id": "big", "max_model_len": 900 }), move |request, _| {
         seen.lock().push((request.clone(), flying.fetch_add(1, SeqCst) + 1));
-        std::thread::sleep(std::time::Duration::from_millis(20));
+        std::thread::sleep(Duration::from_millis(20));
         flying.fetch_sub(1, SeqCst);
         // As a server that ignores `n` might.
         let mut two = completion(request);
@@ -83,7 +62,7 @@ fn every_sampling_field_is_sent_within_the_concurrency_and_the_context() {
         );
         assert_eq!(sent, json!(["big", 1, 1.0, -1, 0.0, 1.0, 1.0, ["\nProblem:"]]));
         assert!((request["temperature"].as_f64().unwrap() - 0.7).abs() < 1e-6);
-        assert_eq!(request["max_tokens"], 900 - request["prompt"].as_array().unwrap().len());
+        assert_eq!(request["max_tokens"], 899 - request["prompt"].as_array().unwrap().len());
     }
 }
 
@@ -142,7 +121,7 @@ fn a_lasting_fault_fails_the_job_with_its_cause_and_without_the_key() {
         (vec![wrapping], "wrapped it in a template"),
         (vec![healthy(), other.clone()], "it serves [\"small\"]"),
         (vec![other], "no longer the model"),
-        (vec![tight], "context holds 50"),
+        (vec![tight], "context holds 49"),
         (vec![server(json!({ "id": "big" }), |_, _| None)], "failed on try 2"),
     ];
     for (urls, cause) in faults {
@@ -170,4 +149,122 @@ fn a_remote_job_runs_beside_a_local_one() {
     bench.ok("annotate s --completer tiny --name near --detach");
     assert_eq!(bench.json("generate s --model far --limit 2 --name far")["solutions"], 16);
     assert_eq!(bench.job("near")["state"], "running");
+}
+
+#[test]
+fn a_job_stops_when_the_server_answers_as_another_model() {
+    let swapped = server(json!({ "id": "big" }), |request, count| {
+        let mut body = completion(request);
+        body["model"] = "big".into();
+        if count >= 20 {
+            body = completer::completion(request, "The answer is: 666", "stop");
+            body["model"] = "other".into();
+        }
+        reply(200, body)
+    });
+    let mut bench = bench(2);
+    configure(&mut bench, &[swapped], "");
+    bench.fails("annotate s --completer far --name l", "it answered as the model \"other\"");
+    configure(&mut bench, &[healthy()], "");
+    bench.ok("jobs resume l");
+    bench.ok("jobs wait l");
+    assert_eq!(rollouts(&bench, "s", "l"), annotated(&[healthy()], ""));
+}
+
+#[test]
+fn a_remotes_rollouts_are_reused_only_by_their_own_labels_or_on_request() {
+    let answers =
+        |bench: &_, labels| Vec::from_iter(rollouts(bench, "s", labels).iter().map(|one| text(&one["answer"])));
+    let mut bench = bench(2);
+    configure(&mut bench, &[completer::writing(|_| "The answer is: 1".to_owned())], "");
+    bench.ok("annotate s --completer far --name before");
+
+    // New weights, under the same name.
+    configure(&mut bench, &[completer::writing(|_| "The answer is: 2".to_owned())], "");
+    assert_eq!(bench.json("annotate s --completer far --name after")["samples"], SAMPLES);
+    assert_eq!(answers(&bench, "after"), ["2"; ROLLOUTS]);
+    assert_eq!(bench.json("annotate s --reuse before --name again")["samples"], 0);
+    assert_eq!(answers(&bench, "again"), ["1"; ROLLOUTS]);
+    assert_eq!(bench.json("annotate s --extend after -n 9")["samples"], SAMPLES / 8);
+}
+
+#[test]
+fn a_reply_too_long_for_its_tokens_is_a_failed_request() {
+    let endless = server(json!({ "id": "big" }), |_, _| {
+        Some(Reply { status: 200, body: vec![b' '; 1 << 20], repeats: 400, ..Reply::default() })
+    });
+    let huge = completer::writing(|_| format!("{}\nThe answer is: 1", "so ".repeat(3_400_000)));
+    for url in [endless, huge] {
+        let mut bench = bench(1);
+        configure(&mut bench, &[url], "attempts = 2\nconcurrency = 1");
+        let server = bench.server_pid();
+        bench.fails("annotate s --completer far -n 1 --max-tokens 512 --name l", "failed on try 2");
+        assert!(process::peak_megabytes(server) < 200);
+        assert_eq!(bench.job("l")["samples"], 0);
+    }
+}
+
+#[test]
+fn each_servers_way_of_stating_its_context_is_kept_to() {
+    // As SGLang and vLLM, llama.cpp, and a hosted service list their models.
+    for list in [
+        json!({ "data": [{ "id": "big", "max_model_len": 900 }] }),
+        json!({ "data": [{ "id": "big", "meta": { "n_ctx": 900, "n_ctx_train": 8192 } }] }),
+        json!([{ "id": "big", "context_length": 900 }]),
+    ] {
+        let url = http::serve(move |request| {
+            let Ok(asked) = serde_json::from_slice::<Value>(&request.body) else { return reply(200, &list) };
+            let total = asked["prompt"].as_array().unwrap().len() as u64 + asked["max_tokens"].as_u64().unwrap();
+            if total < 900 { reply(200, completion(&asked)) } else { reply(400, "it must be below the context") }
+        });
+        assert_eq!(annotated(&[url], "").len(), ROLLOUTS);
+    }
+}
+
+#[test]
+fn a_busy_server_is_left_alone_for_as_long_as_it_asks() {
+    let first_asked = OnceLock::new();
+    let busy = server(json!({ "id": "big" }), move |request, _| {
+        if first_asked.get_or_init(Instant::now).elapsed() >= Duration::from_secs(3) {
+            return reply(200, completion(request));
+        }
+        Some(Reply { status: 429, headers: "retry-after: 3\r\n".to_owned(), ..Reply::default() })
+    });
+    assert_eq!(annotated(&[busy], "attempts = 2").len(), ROLLOUTS);
+}
+
+#[test]
+fn a_404_shows_the_servers_own_words() {
+    let mut bench = bench(1);
+    let chat_only = server(json!({ "id": "big" }), |_, _| reply(404, json!({ "detail": "big only chats" })));
+    configure(&mut bench, &[chat_only], "");
+    bench.fails("annotate s --completer far --name l", "big only chats");
+}
+
+#[test]
+fn a_password_in_a_url_is_never_stored_even_when_the_server_echoes_it() {
+    let mut bench = bench(1);
+    let echoing = http::serve(|request| match request.path.as_str() {
+        "/v1/models" => reply(200, json!({ "data": [{ "id": "big" }] })),
+        _ => reply(400, json!({ "error": "no user me with the password open-sesame" })),
+    });
+    configure(&mut bench, &[echoing.replace("://", "://me:open-sesame@")], "");
+    bench.fails("annotate s --completer far --name l", "no user me with the password [key]");
+    assert!(!bench.ok("jobs --json").contains("open-sesame") && !bench.ok("jobs log l").contains("open-sesame"));
+}
+
+#[test]
+fn an_exported_policy_behind_a_remote_gets_the_prompt_that_it_was_trained_with() {
+    let mut bench = bench(1);
+    bench.ok("train sft s --model tiny --full --name policy");
+    bench.ok("annotate s --completer policy -n 1 --max-tokens 4 --name near");
+    bench.ok("export --model policy -o exported");
+    std::fs::remove_dir_all(bench.path("tiny")).unwrap();
+    std::fs::rename(bench.path("exported"), bench.path("tiny")).unwrap();
+    configure(&mut bench, &[healthy()], "");
+    bench.ok("annotate s --completer far -n 1 --name far");
+    let id = text(&bench.lines("export s")[0]["id"]);
+    let prompt = |labels| bench.json(&format!("why {id} 0 --labels {labels}"))["prompt"].take();
+    assert_eq!(prompt("near"), "<s>Problem 0</s><s>");
+    assert_eq!(prompt("far"), "<s>Problem 0</s><s>");
 }

@@ -9,8 +9,8 @@ use crate::support::Bench;
 
 /// The connection keeps the binary's own server up, since this process could not start one.
 pub fn open(bench: &Bench) -> (App, Client) {
-    bench.ok("list");
     let place = Place::find(Some(&bench.path("workspace"))).unwrap();
+    bench.ok("list");
     (App::open(place.clone(), None).unwrap(), Client::connect(&place).unwrap())
 }
 

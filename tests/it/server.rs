@@ -25,7 +25,7 @@ fn clients_that_start_at_once_share_one_server_and_lose_nothing() {
 #[test]
 fn an_idle_server_leaves_by_itself() {
     let bench = Bench::new();
-    bench.ok("list");
+    bench.ok("export starter");
     let lock = std::fs::File::open(bench.path("workspace/server.lock")).unwrap();
     assert!(lock.try_lock().is_err());
     until("the server to end", || lock.try_lock().is_ok());
@@ -58,8 +58,8 @@ fn the_nearest_workspace_upward_is_used() {
 fn a_newer_format_is_refused_untouched() {
     let bench = Bench::new();
     std::fs::create_dir(bench.path("workspace")).unwrap();
-    bench.write("workspace/workspace.json", r#"{"format": 3, "database": "db-1"}"#);
-    bench.fails("list", "has format 3");
+    bench.write("workspace/workspace.json", r#"{"format": 4, "database": "db-1"}"#);
+    bench.fails("list", "has format 4");
     assert!(!bench.path("workspace/db-1").exists());
 }
 

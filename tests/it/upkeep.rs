@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -31,7 +30,6 @@ fn furnished() -> Bench {
         &format!("mark {id} 1 bad --note why"),
         &format!("override {id} --outcome wrong"),
         &format!("gold {id} 2"),
-        "regrade l",
     ] {
         bench.ok(line);
     }
@@ -44,14 +42,26 @@ fn furnished() -> Bench {
 
 /// All that the commands can show of it.
 fn contents(bench: &Bench) -> Value {
-    let sets = bench
-        .names("sets")
-        .into_iter()
-        .flat_map(|set| ["stepherd", "reviews"].map(|format| bench.lines(&format!("export {set} --format {format}"))));
+    // Earlier revisions are exported only by name.
+    let named = |keep: fn(&str) -> bool| {
+        let names = bench.names("labels").into_iter().filter(|name| keep(name));
+        String::from_iter(names.map(|name| format!(" --labels {name}")))
+    };
+    let export = |set: &str, format: &str| {
+        let labels = if set == "s" && format == "stepherd" {
+            named(|name| name != "f") + " --labels human"
+        } else {
+            String::new()
+        };
+        bench.lines(&format!("export {set} --format {format}{labels}"))
+    };
+    let sets =
+        bench.names("sets").into_iter().flat_map(|set| ["stepherd", "reviews"].map(|format| export(&set, format)));
+    let rollouts = bench.lines(&format!("export s --format rollouts{}", named(|name| name.starts_with('l'))));
     let id = text(&bench.lines("export s")[0]["id"]);
     json!({
         "sets": Vec::from_iter(sets), "list": bench.json("list"), "jobs": bench.json("jobs")["jobs"],
-        "rollouts": bench.lines("export s --format rollouts"), "note": bench.json(&format!("why {id} 1 --labels rule")),
+        "rollouts": rollouts, "note": bench.json(&format!("why {id} 1 --labels rule")),
         "curves": bench.json("jobs curves policy"), "log": bench.json("jobs log policy"),
     })
 }
@@ -71,16 +81,22 @@ fn assert_works(bench: &Bench) {
     terminal.press("1/\x15", "wrong  saved");
 }
 
-/// Later versions may add fields.
-fn holds(now: &Value, then: &Value) -> bool {
+/// Later versions may add fields, and bring labels up to a later checker. `place` is where in the contents this is.
+#[track_caller]
+fn assert_holds(now: &Value, then: &Value, place: &str) {
     match (now, then) {
         (Value::Object(now), Value::Object(then)) => {
-            then.iter().all(|(key, then)| now.get(key).is_some_and(|now| holds(now, then)))
+            for (key, then) in then.iter().filter(|(key, _)| *key != "checker") {
+                assert_holds(now.get(key).unwrap_or(&json!("missing")), then, &format!("{place}.{key}"));
+            }
         }
         (Value::Array(now), Value::Array(then)) => {
-            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| holds(now, then))
+            assert_eq!(now.len(), then.len(), "the length of {place}");
+            for (index, (now, then)) in now.iter().zip(then).enumerate() {
+                assert_holds(now, then, &format!("{place}[{index}]"));
+            }
         }
-        _ => now == then,
+        _ => assert_eq!(now, then, "{place}"),
     }
 }
 
@@ -116,19 +132,30 @@ fn a_backup_restores_to_the_same_workspace() {
     assert_eq!(empty.json(&format!("restore {file}")), written);
 }
 
+/// Format 2 left the labels `rule` as they were before the gold was corrected. They are now the revision `rule@1`.
+fn without_outdated_rule(bench: &Bench, mut then: Value) -> Value {
+    for (now, then) in bench.lines("export s --labels rule@1").iter().zip(then["sets"][0].as_array_mut().unwrap()) {
+        assert_eq!(Some(&now["labels"]["rule@1"]), then["labels"].as_object_mut().unwrap().remove("rule").as_ref());
+    }
+    bench.ok("rm rule@1");
+    let listed = then["list"]["labels"].as_array_mut().unwrap();
+    let rule = listed.iter_mut().find(|labels| labels["name"] == "rule").unwrap();
+    rule["revision"] = 2.into();
+    rule["version"] = stepherd::VERSION.into();
+    then["note"] = json!({ "reviews": then["note"]["reviews"] });
+    then
+}
+
 #[test]
 fn workspaces_and_backups_of_every_format_open_whole() {
-    let files = Vec::from_iter(fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/workspaces")).unwrap());
-    assert!(!files.is_empty());
-    for file in files {
+    for format in 2..=stepherd::store::FORMAT {
         let (bench, restored) = (Bench::new(), Bench::new());
-        tar::Archive::new(zstd::Decoder::new(File::open(file.unwrap().path()).unwrap()).unwrap())
-            .unpack(bench.path(""))
-            .unwrap();
+        bench.unpack(&format!("format-{format}.tar.zst"));
         restored.ok(&format!("restore {}", bench.path("b.tar.zst").display()));
         let then: Value = serde_json::from_slice(&fs::read(bench.path("contents.json")).unwrap()).unwrap();
         for bench in [bench, restored] {
-            assert!(holds(&contents(&bench), &then), "{}\n{then}", contents(&bench));
+            let then = if format == 2 { without_outdated_rule(&bench, then.clone()) } else { then.clone() };
+            assert_holds(&contents(&bench), &then, "contents");
             assert_works(&bench);
         }
     }
@@ -140,18 +167,18 @@ fn rm_says_what_depends_on_a_thing_and_leaves_the_rest_whole() {
     let before = contents(&bench);
     bench.fails("rm base --force", "judge is an adapter on base");
     bench.fails("rm judge", "made from it: scores p");
-    bench.fails("rm s", "set g, set policy-episodes, labels l@1, labels rule, labels l");
+    bench.fails("rm s", "set g, set policy-episodes, labels l, labels rule, labels l@1");
     bench.fails("rm human", "never removed");
     bench.fails("rm nothing", "nothing is named");
     assert_eq!(bench.json("rm judge --dry-run")["dependents"], json!([["scores", "p"]]));
     assert_eq!(contents(&bench), before);
 
     assert_eq!(bench.json("rm f")["removed"], json!([["set", "f"], ["labels", "f"], ["scores", "f"]]));
+    let second_revision = rollouts(&bench, "s", "l@2");
     bench.ok("rm g l@1");
-    assert_eq!(
-        contents(&bench)["rollouts"].as_array().unwrap().len() * 2,
-        before["rollouts"].as_array().unwrap().len()
-    );
+    assert_eq!(rollouts(&bench, "s", "l@2"), second_revision);
+    let count = |contents: &Value| contents["rollouts"].as_array().unwrap().len();
+    assert_eq!(count(&contents(&bench)) * 3, count(&before) * 2);
     bench.ok("stop");
     assert_works(&bench);
     let (files, reviews) = (checkpoint(&bench, "policy").unwrap(), bench.lines("export s --format reviews"));
@@ -238,10 +265,10 @@ fn kills_at_random_moments_lose_nothing_that_was_acknowledged() {
             4 => ("backup b".to_owned(), 80),
             _ => (format!("rm {}", known.as_deref().unwrap_or("none")), 150),
         };
-        let server = bench.json("jobs")["server_pid"].as_u64().unwrap();
+        let server = bench.server_pid();
         let mut client = bench.command(&line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         std::thread::sleep(Duration::from_millis(random.u64(..milliseconds)));
-        signal(server as u32, Signal::KILL);
+        signal(server, Signal::KILL);
         let acknowledged = client.wait().unwrap().success();
         cut += usize::from(!acknowledged);
 

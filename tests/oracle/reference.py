@@ -99,7 +99,10 @@ def math_shepherd(folder: Path, solutions: list[Solution]) -> list[Any]:
     signs = [pieces.encode(sign)[-1] for sign in "+-"]
 
     def score(problem: str, steps: list[str]) -> float:
-        ids = pieces.encode(problem + " " + "\n".join(f"{step} ки" for step in steps), add_bos=True)
+        # The model card's form: each step is numbered once, and tagged once.
+        bare = [step.removesuffix(" ки") for step in steps]
+        numbered = [step if step.startswith("Step ") else f"Step {n}: {step}" for n, step in enumerate(bare, 1)]
+        ids = pieces.encode(problem + " " + "\n".join(f"{step} ки" for step in numbered), add_bos=True)
         return float(model(torch.tensor([ids])).logits[0, -1, signs].softmax(-1)[0])
 
     return each_prefix(solutions, score)

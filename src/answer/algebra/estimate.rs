@@ -8,7 +8,7 @@ use num_traits::ToPrimitive;
 use super::{Algebra, Atom, Polynomial, Value};
 use crate::answer::tree::Function;
 
-/// Where the first variable is sampled: above 1, below 1 and below 0, so that `|x|` differs from `x`.
+/// Where variables are sampled, each a little apart from the others: above 1, below 1 and below 0, so that `|x|` differs from `x`.
 const POINTS: [f64; 3] = [2.37, 0.41, -1.73];
 /// A sum this small beside its terms may be rounding error, so it has no estimate.
 const NOISE: f64 = 1e-7;
@@ -55,11 +55,17 @@ fn float(value: &BigRational) -> f64 {
     value.to_f64().unwrap_or(f64::NAN)
 }
 
+/// A factor from 1 to 1.5 that follows from a variable's name, so that it has one value in every answer.
+fn spread(name: &str) -> f64 {
+    let code: f64 = name.bytes().zip(1..).map(|(byte, place)| f64::from(byte) * f64::from(place).sqrt()).sum();
+    1.0 + (7.0 * code.sqrt()).fract() / 2.0
+}
+
 impl Algebra {
     /// The logarithm of a new atom at each point. Logarithms keep track of the branch under a fractional power.
     pub(super) fn logarithms(&self, atom: &Atom, has_variable: bool) -> Samples {
         std::array::from_fn(|point| match atom {
-            Atom::Variable(_) => Complex::real(POINTS[point] * (1.0 + (self.atoms.len() as f64).sqrt() / 7.0)).ln(),
+            Atom::Variable(name) => Complex::real(POINTS[point] * spread(name)).ln(),
             Atom::Pi => Complex::real(PI.ln()),
             // A point where a root or a logarithm is not real lies outside the domain that the answer assumes.
             Atom::Radical(base) if has_variable => Complex::real(self.sum_at(base, point).as_real().ln()),
@@ -103,6 +109,15 @@ impl Algebra {
 
     pub(super) fn estimate_is_nonzero(&self, polynomial: &Polynomial) -> bool {
         (0..POINTS.len()).any(|point| self.sum_at(polynomial, point).size().is_finite())
+    }
+
+    /// One real number for a value, which may be complex, at one of the points. Equal values have equal projections.
+    pub fn projection(&self, value: &Value, point: usize) -> Option<f64> {
+        if let Some(rational) = value.rational() {
+            return rational.to_f64();
+        }
+        let Complex { real, imaginary } = self.value_at(value, point);
+        Some(real + imaginary / PI).filter(|projection| projection.is_finite())
     }
 
     /// The size of a real constant other than zero.

@@ -1,6 +1,7 @@
 //! Whether a given answer is the gold one. `Some(true)` and `Some(false)` are settled; `None` is not.
 
 mod number;
+pub mod signature;
 
 use std::cell::OnceCell;
 

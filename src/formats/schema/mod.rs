@@ -22,7 +22,7 @@ use crate::domain::{Candidate, Label, Labelling, Metadata, Record, Splitter, Ste
 
 /// Whether a table's header could hold this name.
 pub fn knows(column: &str) -> bool {
-    let others = ["body", "steps", "label", "labels", "completions", "conversations"];
+    let others = ["body", "steps", "label", "labels", "response", "completions", "conversations"];
     [plain::PROBLEM, plain::GOLD, plain::REFERENCE, &others].concat().iter().any(|name| same_name(name, column))
 }
 

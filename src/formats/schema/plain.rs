@@ -6,25 +6,36 @@ use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::Value;
 
 use super::{Context, Parsed};
-use crate::domain::{Candidate, Labelling, Name, Provenance, Record, Steps};
+use crate::domain::{Candidate, GoldSource, Labelling, Name, Provenance, Record, Steps};
 use crate::formats::row::Row;
 use crate::formats::{gold, pattern, value};
 
 /// The names that each field goes by, in order of preference.
 pub const PROBLEM: &[&str] = &["problem", "question", "input", "query", "prompt"];
+/// Those that can only be the gold come first, since `answer` beside one of them is often a model's.
 pub const GOLD: &[&str] = &[
     "gold",
+    "gold_answer",
+    "ground_truth_answer",
+    "expected_answer",
+    "correct_answer",
+    "true_answer",
+    "reference_answer",
+    "gt_answer",
+    "ground_truth",
+    "gt",
     "final_answer",
     "answer",
     "target",
-    "gold_answer",
-    "expected_answer",
-    "ground_truth_answer",
-    "ground_truth",
 ];
-pub const REFERENCE: &[&str] = &["reference", "solution", "ground_truth_solution", "response"];
+pub const REFERENCE: &[&str] = &["reference", "solution", "ground_truth_solution"];
 
 pub fn read_problem(row: &mut Row, context: &mut Context) -> Result<Parsed> {
+    // Among problems alone, and nowhere else, a response is the worked solution.
+    if row.first(REFERENCE).is_none() && row.get("response").is_some_and(Value::is_string) {
+        let response = row.take("response");
+        row.fields.insert("solution".to_owned(), response);
+    }
     Ok(Parsed::new(problem(row, context)?, None))
 }
 
@@ -34,9 +45,26 @@ pub fn read_solution(row: &mut Row, context: &mut Context) -> Result<Parsed> {
     Ok(Parsed::new(problem(row, context)?, candidate))
 }
 
-/// A response beside a gold answer is a model's attempt. With none beside it, as in MetaMATH, it is the reference.
+/// A response is a model's attempt, whose answer must never become the gold. Only MetaMATH's is a worked solution.
 pub fn response_column(row: &Row) -> Option<&'static str> {
-    row.first(GOLD).and(row.first(&["response", "completion"]))
+    let tells_of_a_run = row.first(&["generator", "model", "is_correct", "correct"]).is_some();
+    let response = row.first(&["response", "completion"]).filter(|_| !is_metamath(row));
+    response.or_else(|| row.first(&["solution"]).filter(|_| tells_of_a_run))
+}
+
+/// MetaMATH has `query` and `response`, and no column that could be a gold or that tells of a model's run.
+fn is_metamath(row: &Row) -> bool {
+    let suspect = pattern!(
+        r"(?i)answer|gold|truth|\bgt|label|target|expect|solution|result|correct|model|generator|score|pred|reward"
+    );
+    row.has("query") && !row.fields.keys().any(|column| suspect.is_match(column))
+}
+
+fn gold_column(row: &Row) -> Option<&'static str> {
+    // In the output of Qwen's evaluation, `gt` is a mangled copy of `answer`.
+    let is_from_qwen = row.has("answer") && (row.has("gt_cot") || row.get("response").is_some_and(value::is_list));
+    let is_usable = |column: &&str| *column != "gt" || !is_from_qwen;
+    GOLD.iter().copied().filter(is_usable).find(|column| row.has(column))
 }
 
 /// Takes the problem, its gold and its reference.
@@ -59,17 +87,20 @@ pub fn problem_column(row: &Row) -> Result<&'static str> {
 /// Takes the gold and the reference of a problem whose text is known.
 pub fn about(problem: String, row: &mut Row, context: &mut Context) -> Result<Record> {
     ensure!(!problem.trim().is_empty(), "the problem is empty");
-    let answer = row.first(GOLD).map(|column| gold::take(row, column, &mut context.notes)).transpose()?.flatten();
+    let answer = gold_column(row).map(|column| gold::take(row, column, &mut context.notes)).transpose()?.flatten();
     let (gold, worked) = answer.map(gold::in_answer).unwrap_or_default();
     let column = row.first(REFERENCE).filter(|column| row.get(column).is_some_and(Value::is_string));
     let reference = match worked {
         Some(worked) if column != Some("reference") => Some(worked),
         _ => column.map(|column| row.text(column)).transpose()?.flatten(),
     };
+    let gold_source = if gold.is_some() { GoldSource::Stated } else { GoldSource::Derived };
     let gold = gold.or_else(|| gold::in_solution(reference.as_ref()?));
+    // With no gold there is no source of it, and records that differ only in that should be equal.
+    let gold_source = if gold.is_some() { gold_source } else { GoldSource::default() };
     let unstated = usize::from(gold.is_none() && reference.is_some());
     context.notes.add("Found no gold answer in # worked solution(s), since none is stated.", unstated);
-    Ok(Record { problem, gold, reference, ..Record::default() })
+    Ok(Record { problem, gold, gold_source, reference, ..Record::default() })
 }
 
 /// Takes the solution in `column`, with its generator, labels and scores. `None` if it has no steps.

@@ -20,6 +20,8 @@ pub fn column(row: &Row) -> Option<&'static str> {
 /// search-and-learn's and Qwen's pools.
 pub fn read(row: &mut Row, context: &mut Context) -> Result<Parsed> {
     let column = column(row).context("the row has no list of solutions in `completions` or `response`")?;
+    // First, since which column holds the gold depends on the others.
+    let problem = plain::problem(row, context)?;
     let texts = row.required(column, |value| value::list(value, Ok))?;
     let scores_column = row.first(&["scores", "pred_score"]).unwrap_or("scores");
     let scores = row.optional(scores_column, |value| value::loose_list(value, Ok))?;
@@ -31,7 +33,6 @@ pub fn read(row: &mut Row, context: &mut Context) -> Result<Parsed> {
         scores.len()
     );
     let generator = row.text("generator")?;
-    let problem = plain::problem(row, context)?;
     let metadata = take_parallel_lists(row, &texts)?;
 
     let mut solutions = VecDeque::new();

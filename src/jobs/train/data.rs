@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::Train;
 use crate::domain::{Candidate, Digest, Labelling, Outcome, ProblemId, StepLabel};
 use crate::jobs::grading::Grader;
+use crate::jobs::references::worked_solution;
 use crate::jobs::select::{Chosen, shuffled};
 use crate::model::{Card, Encoder};
 use crate::store::{Key, Problem, Sources, Store};
@@ -128,7 +129,7 @@ impl<'a> Reader<'a> {
                 }
             }
             examples.sort_by(|a, b| a.sequence.cmp(&b.sequence));
-            let lesson = Lesson { problem: one.rows[0].problem, id: ProblemId::of(&problem.text), examples };
+            let lesson = Lesson { problem: one.rows[0].problem, id: ProblemId::spaceless(&problem.text), examples };
             data.lessons.extend((!lesson.examples.is_empty()).then_some(lesson));
         }
         Ok(data)
@@ -139,8 +140,12 @@ impl<'a> Reader<'a> {
             Train::Sft(sft) => !sft.solutions,
             other => validating && other.role() == crate::domain::Role::Policy,
         };
-        if let Some(reference) = problem.reference.as_ref().filter(|_| takes_reference) {
-            return Ok(vec![Ok(self.reply(problem, reference)?)]);
+        let mut left_out = None;
+        if takes_reference && problem.reference.is_some() {
+            match worked_solution(problem) {
+                Some(reference) => return Ok(vec![Ok(self.reply(problem, reference)?)]),
+                None => left_out = Some(Err("contradicting the gold")),
+            }
         }
         let (grader, mut seen, mut solutions) =
             (Grader::new(self.store, &problem.text, problem.gold.clone()), HashSet::new(), Vec::new());
@@ -148,13 +153,8 @@ impl<'a> Reader<'a> {
             let candidate = seen.insert(entry.solution).then(|| self.store.candidate(entry, &self.sources));
             solutions.push(candidate.transpose()?.ok_or("repeated"));
         }
-        let mut sampled = solutions
-            .iter()
-            .flatten()
-            .filter_map(|one| self.labels(one))
-            .filter(|labels| labels.tallies().count() > 0)
-            .peekable();
-        let unsolved = !validating && sampled.peek().is_some() && sampled.all(Labelling::is_never_solved);
+        let labellings = solutions.iter().flatten().filter_map(|solution| self.labels(solution));
+        let unsolved = !validating && Labelling::are_never_solved(labellings);
         let example = |solution: &Candidate| {
             let outcome =
                 || Ok::<_, anyhow::Error>(grader.verdict(solution.steps.text(), solution.provenance)?.outcome);
@@ -177,7 +177,9 @@ impl<'a> Reader<'a> {
                 },
             })
         };
-        solutions.iter().map(|solution| solution.as_ref().map_or_else(|&reason| Ok(Err(reason)), example)).collect()
+        let examples =
+            solutions.iter().map(|solution| solution.as_ref().map_or_else(|&reason| Ok(Err(reason)), example));
+        left_out.map(Ok).into_iter().chain(examples).collect()
     }
 
     fn labels<'c>(&self, solution: &'c Candidate) -> Option<&'c Labelling> {

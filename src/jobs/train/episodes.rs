@@ -11,7 +11,7 @@ use crate::jobs::grading::Grader;
 use crate::jobs::select::Chosen;
 use crate::jobs::{Context, progress::Meter};
 use crate::model::{Network, Scorer, Sequence, Tokenizer};
-use crate::sampling::{Ending, Engine, Request, Sample};
+use crate::sampling::{Ending, Engine, Prompted, Request, Sample};
 use crate::store::Kind;
 use crate::training::ppo::Episode;
 use crate::training::reward::Rewards;
@@ -51,7 +51,8 @@ impl Sampler<'_> {
         let (decoding, mut asked) = (Decoding { temperature, ..spec.draws.decoding() }, Vec::new());
         for (one, group) in problems.iter().zip(0u64..) {
             let problem = one.problem(store)?;
-            let (prompt, id) = (self.tokenizer.prompt(&self.frame, &problem.text, "")?, ProblemId::of(&problem.text).0);
+            let (prompt, id) =
+                (self.tokenizer.prompt(&self.frame, &problem.text, "")?, ProblemId::spaceless(&problem.text).0);
             let ticket = |index: u32| group * u64::from(n) + u64::from(index);
             let seed = |index| {
                 [spec.common.selection.seed, iteration.unwrap_or(0).into(), ticket(index)].map(u64::to_le_bytes)
@@ -65,7 +66,7 @@ impl Sampler<'_> {
                 prompt: prompt.clone(),
                 samples: samples.clone(),
                 decoding,
-                ending: Ending::Solution(self.frame.clone()),
+                ending: Ending::Solution(Prompted::new(self.frame.clone(), "")),
             })?;
             asked.push((problem, prompt, samples));
         }
@@ -145,6 +146,7 @@ impl Sampler<'_> {
         let bare = Record { metadata, ..Record::default() };
         let records = Vec::from_iter(attempts.iter().map(|one| Record {
             problem: one.problem.clone(),
+            kept_id: store.kept_id(&one.problem),
             candidate: Some(one.solution.clone()),
             ..bare.clone()
         }));

@@ -10,7 +10,6 @@ use super::run::{PPO_RATE, Plan, Run};
 use super::spec::{CHECKER, Ppo};
 use super::{Train, Tuning};
 use crate::domain::{Digest, Point, ProblemId};
-use crate::jobs::engines::choose_frame;
 use crate::jobs::progress::Meter;
 use crate::jobs::select::{Chosen, shuffled};
 use crate::jobs::{Context, Report, Selection};
@@ -63,14 +62,19 @@ pub fn run(train: &Train, spec: &Ppo, context: &mut Context) -> Result<Report> {
     );
     found.check_writes()?;
     let own = found.card.clone().map(|card| card.frame);
-    let frame = choose_frame(common.template.as_ref(), own, Template::parse(Template::DEFAULT)?, &found.tokenizer)?;
+    let frame = context.opener().choose_frame(
+        common.template.as_ref(),
+        own,
+        Template::parse(Template::DEFAULT)?,
+        &found.tokenizer,
+    )?;
     let mut ids = Vec::new();
     for one in problems.iter().chain(&held_out) {
         let problem = one.problem(store)?;
         let fits = found.tokenizer.prompt(&frame, &problem.text, "")?.len() < found.config().context;
         ensure!(fits, "problem {} is too long for the model", one.number());
         ids.push(Digest::of([
-            &ProblemId::of(&problem.text).0.bytes()[..],
+            &ProblemId::spaceless(&problem.text).0.bytes()[..],
             problem.gold.unwrap_or_default().as_bytes(),
         ]));
     }

@@ -8,7 +8,6 @@ use super::data::{Data, Reader};
 use super::run::{Plan, Run};
 use super::{Train, Tuning};
 use crate::domain::{Origin, Role};
-use crate::jobs::engines::choose_frame;
 use crate::jobs::progress::Meter;
 use crate::jobs::{Context, Report, Selection, generate};
 use crate::model::{Card, Encoder, Template};
@@ -45,8 +44,10 @@ pub fn run(train: &Train, context: &mut Context) -> Result<Report> {
         .clone()
         .filter(|card| (card.role == Role::Policy) == (train.role() == Role::Policy))
         .map(|card| card.frame);
-    let frame = sampled_with
-        .map_or_else(|| choose_frame(common.template.as_ref(), own, Template::bare()?, &found.tokenizer), Ok)?;
+    let frame = sampled_with.map_or_else(
+        || context.opener().choose_frame(common.template.as_ref(), own, Template::bare()?, &found.tokenizer),
+        Ok,
+    )?;
     let card = Card { role: train.role(), frame: frame.clone(), lora: None };
     let encoder = Encoder::new(found.tokenizer.clone(), Some(card.clone()));
     let (reader, monitor) = (Reader::new(store, train, &card, &encoder, found.config().context)?, context.monitor);

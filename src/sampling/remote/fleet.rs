@@ -1,14 +1,17 @@
 //! Spreads requests over a remote model's servers, with retries and failover.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
+use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, NoProxy, Proxy, RequestBuilder, StatusCode, Url};
 
 use super::Remote;
-use super::wire::{self, Failure, Served};
+use super::wire::{self, Answered, Failure, Served};
 use crate::environment::Environment;
 use crate::sampling::{Completion, Request, Sample};
 
@@ -20,6 +23,17 @@ pub struct Fleet {
     key: Option<String>,
     servers: Vec<Server>,
     attempts: usize,
+    /// The longest that a server may ask a request to wait.
+    max_wait: Duration,
+    /// The model's name in the configuration, or else in the first reply that gave one. Every reply is held to it.
+    answers_as: OnceLock<String>,
+}
+
+/// A server's reply to a request that it understood.
+enum Body {
+    Found(Vec<u8>),
+    /// A 404, with the server's message.
+    NotFound(String),
 }
 
 struct Server {
@@ -55,6 +69,8 @@ impl Fleet {
             key: remote.key_env.as_ref().map(key).transpose()?.map(|key| key.trim().to_owned()),
             servers: remote.urls.iter().enumerate().map(server).collect::<Result<_>>()?,
             attempts: remote.attempts,
+            max_wait: timeout,
+            answers_as: remote.answers_as.clone().map(OnceLock::from).unwrap_or_default(),
         })
     }
 
@@ -78,17 +94,43 @@ impl Fleet {
             self.identify(server, Some(model)).await?;
         }
         let post = self.client.post(format!("{}completions", server.url)).json(&wire::body(model, request, sample));
-        match self.send(post).await? {
-            Some(reply) => wire::completion(&reply, request, sample),
-            None => Err(Failure::Lasting(anyhow!("404 Not Found: check `model`, and that the URL ends in /v1"))),
+        let reply = match self.send(post, wire::max_reply_bytes(request)).await? {
+            Body::Found(reply) => reply,
+            Body::NotFound(message) => {
+                let advice = "check `model`, and that the URL ends in /v1";
+                return Err(Failure::Lasting(anyhow!("404 Not Found ({advice}): {message}")));
+            }
+        };
+        let Answered { completion, model: answered_as } = wire::completion(&reply, request, sample)?;
+        if let Some(answered_as) = answered_as.filter(|name| !name.is_empty()) {
+            self.check_identity(model, &answered_as).map_err(Failure::Lasting)?;
         }
+        Ok(completion)
+    }
+
+    /// A server can be restarted with another model between any two requests.
+    fn check_identity(&self, asked: &str, answered_as: &str) -> Result<()> {
+        let expected = match self.answers_as.get() {
+            Some(expected) => expected,
+            None if is_same_model(asked, answered_as) => self.answers_as.get_or_init(|| answered_as.to_owned()),
+            None => asked,
+        };
+        ensure!(
+            answered_as == expected,
+            "it answered as the model {answered_as:?}, and not {expected:?}: serve that one again, or if these are \
+             two names for one model, set `answers_as`"
+        );
+        Ok(())
     }
 
     async fn identify(&self, server: &Server, wanted: Option<&str>) -> Result<Served, Failure> {
-        let served = match (self.send(self.client.get(format!("{}models", server.url))).await?, wanted) {
-            (Some(list), _) => wire::served(&list, wanted),
-            (None, Some(id)) => Ok(Served { id: id.to_owned(), max_model_len: None }),
-            (None, None) => Err(anyhow!("it lists no models: check that the URL ends in /v1, or set `model`")),
+        let get = self.client.get(format!("{}models", server.url));
+        let served = match (self.send(get, wire::MAX_LIST_BYTES).await?, wanted) {
+            (Body::Found(list), _) => wire::served(&list, wanted),
+            (Body::NotFound(_), Some(id)) => Ok(Served { id: id.to_owned(), context: None }),
+            (Body::NotFound(message), None) => {
+                Err(anyhow!("it lists no models (check that the URL ends in /v1, or set `model`): {message}"))
+            }
         };
         server.checked.store(served.is_ok(), Relaxed);
         served.map_err(Failure::Lasting)
@@ -106,18 +148,19 @@ impl Fleet {
             let result = attempt(server).await;
             server.in_flight.fetch_sub(1, Relaxed);
             tries += 1;
-            match result {
+            let backoff = Duration::from_millis(125 << tries.min(7));
+            let wait = match result {
                 Ok(value) => return Ok(value),
-                Err(Failure::Passing(_)) if tries < attempts => {
-                    *server.failed.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
-                    // It may come back with other weights.
-                    server.checked.store(false, Relaxed);
-                    tokio::time::sleep(Duration::from_millis(125 << tries.min(7))).await;
-                }
-                Err(Failure::Passing(error) | Failure::Lasting(error)) => {
+                Err(Failure::Passing(_)) if tries < attempts => backoff,
+                Err(Failure::Busy(_, asked)) if tries < attempts => asked.min(self.max_wait).max(backoff),
+                Err(Failure::Passing(error) | Failure::Busy(error, _) | Failure::Lasting(error)) => {
                     return Err(self.report(server, tries, &error));
                 }
-            }
+            };
+            *server.failed.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+            // It may come back with other weights.
+            server.checked.store(false, Relaxed);
+            tokio::time::sleep(wait).await;
         }
     }
 
@@ -130,31 +173,71 @@ impl Fleet {
         self.servers.iter().min_by_key(rank).context("there are no servers")
     }
 
-    /// The reply's body, or `None` for a 404.
-    async fn send(&self, mut request: RequestBuilder) -> Result<Option<Vec<u8>>, Failure> {
+    /// A reply of more than `max_bytes` fails as soon as that many have come.
+    async fn send(&self, mut request: RequestBuilder, max_bytes: usize) -> Result<Body, Failure> {
         if let Some(key) = &self.key {
             request = request.bearer_auth(key);
         }
         let dropped = |error: reqwest::Error| Failure::Passing(error.without_url().into());
-        let response = request.send().await.map_err(dropped)?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(dropped)?);
-        let error = || anyhow!("{status}: {}", wire::message(&body));
-        match status {
-            _ if status.is_success() => Ok(Some(body.to_vec())),
-            StatusCode::NOT_FOUND => Ok(None),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Err(Failure::Passing(error())),
-            _ if status.is_server_error() => Err(Failure::Passing(error())),
-            _ => Err(Failure::Lasting(error())),
+        let mut response = request.send().await.map_err(dropped)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(dropped)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > max_bytes {
+                return Err(Failure::Passing(anyhow!("its reply is longer than {max_bytes} bytes")));
+            }
+        }
+        let status = response.status();
+        if status.is_success() {
+            return Ok(Body::Found(body));
+        }
+        let message = wire::message(&body);
+        let error = anyhow!("{status}: {message}");
+        let is_passing =
+            status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
+        let wait = response.headers().get(RETRY_AFTER).and_then(|header| wire::retry_after(header.to_str().ok()?));
+        match wait {
+            _ if status == StatusCode::NOT_FOUND => Ok(Body::NotFound(message)),
+            _ if !is_passing => Err(Failure::Lasting(error)),
+            Some(wait) => Err(Failure::Busy(error, wait)),
+            None => Err(Failure::Passing(error)),
         }
     }
 
-    /// The one way out for errors. They are stored and logged, and a server may have echoed the key in one.
+    /// The one way out for errors. They are stored and logged, and a server may have echoed a secret in one.
     fn report(&self, server: &Server, tries: usize, error: &anyhow::Error) -> anyhow::Error {
+        let mut secrets: Vec<_> = self.servers.iter().flat_map(Server::secrets).chain(self.key.clone()).collect();
+        // Longest first, so that one which contains another goes whole.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         let mut text = format!("{error:#}");
-        for secret in self.key.as_deref().into_iter().chain(server.url.password()) {
-            text = text.replace(secret, "[key]");
+        for secret in secrets.iter().filter(|secret| !secret.is_empty()) {
+            let quoted = serde_json::Value::from(&**secret).to_string();
+            text = text.replace(secret, "[key]").replace(&quoted[1..quoted.len() - 1], "[key]");
         }
-        let (origin, text) = (server.url.origin().ascii_serialization(), text.chars().take(400).collect::<String>());
-        anyhow!("{origin} failed on try {tries}: {text}")
+        let origin = server.url.origin().ascii_serialization();
+        anyhow!("{origin} failed on try {tries}: {}", text.chars().take(400).collect::<String>())
+    }
+}
+
+/// Hosted services answer under a fuller name than they list, with an owner before it or a date after it.
+fn is_same_model(asked: &str, answered_as: &str) -> bool {
+    let without_owner = |name: &str| name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    let is_date = |suffix: &str| suffix.len() > 4 && suffix.chars().all(|c| c == '-' || c.is_ascii_digit());
+    let answered_as = without_owner(answered_as);
+    answered_as.strip_prefix(&without_owner(asked)).is_some_and(|suffix| suffix.is_empty() || is_date(suffix))
+}
+
+impl Server {
+    /// The password in its URL in each form that a server may echo: as written, decoded, and as a `Basic` header.
+    fn secrets(&self) -> Vec<String> {
+        let user = self.url.username();
+        // With no password, the user's name is a token.
+        let secret = self.url.password().unwrap_or(user);
+        if secret.is_empty() {
+            return Vec::new();
+        }
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let credentials = format!("{}:{}", decode(user), decode(self.url.password().unwrap_or_default()));
+        vec![secret.to_owned(), decode(secret), BASE64_STANDARD.encode(credentials)]
     }
 }

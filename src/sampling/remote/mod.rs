@@ -29,6 +29,8 @@ pub struct Remote {
     pub tokenizer: String,
     /// The name that the servers know it by. Needed only where they list several, or none.
     pub model: Option<String>,
+    /// The name in the servers' replies, where a gateway lists the model under another.
+    pub answers_as: Option<String>,
     /// The environment variable that holds the API key.
     pub key_env: Option<String>,
     /// Requests in flight, over all the servers.
@@ -64,7 +66,7 @@ impl RemoteEngine {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let fleet = Arc::new(Fleet::new(remote, environment)?);
         let mut served = runtime.block_on(fleet.served(remote.model.as_deref()))?;
-        served.max_model_len = remote.context.or(served.max_model_len);
+        served.context = remote.context.or(served.context);
         let (waiting, flying) = (VecDeque::new(), JoinSet::new());
         Ok(Self { fleet, served, concurrency: remote.concurrency, waiting, flying, runtime })
     }
@@ -77,7 +79,8 @@ impl RemoteEngine {
 
 impl Engine for RemoteEngine {
     fn context(&self) -> usize {
-        self.served.max_model_len.unwrap_or(usize::MAX)
+        // SGLang refuses a request that could fill its context exactly.
+        self.served.context.map_or(usize::MAX, |tokens| tokens.saturating_sub(1))
     }
 
     fn has_room(&self) -> bool {

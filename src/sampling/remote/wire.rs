@@ -1,15 +1,26 @@
 //! What is said to a completions server, and what its replies are taken to mean.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::sampling::{Completion, Ending, Request, Sample};
 
+/// No tokenizer has a longer token, so a longer reply was not sampled as asked.
+const MAX_TOKEN_BYTES: usize = 256;
+/// Room in a reply for all but its text.
+const ENVELOPE_BYTES: usize = 1 << 20;
+/// A hosted service's list of models can be long.
+pub const MAX_LIST_BYTES: usize = 16 << 20;
+
 /// Why a request gave no sample.
 pub enum Failure {
     /// Another try, perhaps on another server, may work.
     Passing(anyhow::Error),
+    /// The same, but the server has said how long to wait first.
+    Busy(anyhow::Error, Duration),
     Lasting(anyhow::Error),
 }
 
@@ -35,8 +46,23 @@ pub fn body(model: &str, request: &Request, sample: Sample) -> Value {
     })
 }
 
+/// The most that is read of the reply to a request. Some servers echo the prompt.
+pub fn max_reply_bytes(request: &Request) -> usize {
+    ENVELOPE_BYTES + MAX_TOKEN_BYTES * (request.prompt.len() + request.decoding.max_tokens as usize)
+}
+
+/// A `Retry-After` header, which holds seconds or a date.
+pub fn retry_after(header: &str) -> Option<Duration> {
+    if let Ok(seconds) = header.trim().parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok()?;
+    date.duration_since(jiff::Timestamp::now()).try_into().ok()
+}
+
 #[derive(Deserialize)]
 struct Reply {
+    model: Option<String>,
     choices: Vec<Choice>,
     usage: Usage,
 }
@@ -53,9 +79,15 @@ struct Usage {
     completion_tokens: u32,
 }
 
-pub fn completion(reply: &[u8], request: &Request, sample: Sample) -> Result<Completion, Failure> {
+pub struct Answered {
+    pub completion: Completion,
+    /// The model that the server says wrote it.
+    pub model: Option<String>,
+}
+
+pub fn completion(reply: &[u8], request: &Request, sample: Sample) -> Result<Answered, Failure> {
     let passing = |error| Err(Failure::Passing(error));
-    let Reply { choices, usage } = match serde_json::from_slice(reply) {
+    let Reply { model, choices, usage } = match serde_json::from_slice(reply) {
         Ok(reply) => reply,
         Err(error) => return passing(anyhow!("its reply is not a completion ({error}): {}", message(reply))),
     };
@@ -74,10 +106,16 @@ pub fn completion(reply: &[u8], request: &Request, sample: Sample) -> Result<Com
             request.prompt.len()
         )));
     }
+    let max_tokens = request.decoding.max_tokens;
+    if text.len() > MAX_TOKEN_BYTES * max_tokens as usize {
+        return passing(anyhow!("its reply has {} bytes of text, which {max_tokens} tokens cannot hold", text.len()));
+    }
     let cut = request.ending.cut(&text);
     text.truncate(cut.unwrap_or(text.len()));
-    let truncated = out_of_tokens && cut.is_none();
-    Ok(Completion { ticket: sample.ticket, text, tokens: usage.completion_tokens, ids: Vec::new(), truncated })
+    let truncated = (out_of_tokens && cut.is_none()) || request.ending.is_still_thinking(&text);
+    let completion =
+        Completion { ticket: sample.ticket, text, tokens: usage.completion_tokens, ids: Vec::new(), truncated };
+    Ok(Answered { completion, model })
 }
 
 /// The words of an error body, wherever this server puts them.
@@ -87,20 +125,26 @@ pub fn message(body: &[u8]) -> String {
     found.map_or_else(|| String::from_utf8_lossy(body).into_owned(), str::to_owned)
 }
 
-/// An entry of `/v1/models`.
-#[derive(Debug, Clone, Deserialize)]
+/// The model that a server runs.
+#[derive(Debug, Clone)]
 pub struct Served {
     pub id: String,
-    pub max_model_len: Option<usize>,
+    /// The context's length in tokens, if the server says.
+    pub context: Option<usize>,
 }
 
-/// The entry for `wanted`, or the only one.
+/// The entry of `/v1/models` for `wanted`, or the only one.
 pub fn served(reply: &[u8], wanted: Option<&str>) -> Result<Served> {
-    #[derive(Deserialize)]
-    struct List {
-        data: Vec<Served>,
-    }
-    let list = serde_json::from_slice::<List>(reply).context("its list of models cannot be read")?.data;
+    const UNREADABLE: &str = "its list of models cannot be read";
+    let reply: Value = serde_json::from_slice(reply).context(UNREADABLE)?;
+    let entries = reply.get("data").unwrap_or(&reply).as_array().context(UNREADABLE)?;
+    let read = |entry: &Value| {
+        // As vLLM and SGLang, llama.cpp, and hosted services name it.
+        let places = ["/max_model_len", "/meta/n_ctx", "/context_length"];
+        let context = places.iter().find_map(|place| entry.pointer(place)?.as_u64().filter(|&tokens| tokens > 0));
+        Some(Served { id: entry["id"].as_str()?.to_owned(), context: context.map(|tokens| tokens as usize) })
+    };
+    let list = entries.iter().map(read).collect::<Option<Vec<_>>>().context(UNREADABLE)?;
     match list.iter().find(|served| wanted.map_or(list.len() == 1, |wanted| served.id == wanted)) {
         Some(served) => Ok(served.clone()),
         None => bail!("it serves {:?}: set `model` to one", list.iter().map(|served| &served.id).collect::<Vec<_>>()),

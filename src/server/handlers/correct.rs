@@ -1,15 +1,14 @@
-//! People's corrections: reviews, gold answers and overrides, and the regrading that carries them into labels.
+//! People's corrections: reviews, gold answers and overrides, and what those have changed in labels.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::{Answer, Named, Outlet, Workspace, why};
-use crate::answer;
-use crate::domain::{Origin, Provenance, Review, SourceInfo, Verdict};
+use crate::domain::{Provenance, Review, Verdict};
 use crate::jobs::grading::Grader;
-use crate::jobs::{Progress, Unit};
+use crate::jobs::keep_current;
 use crate::server::protocol::{Change, Correct, Mark, Regrade, Regraded, SetGold, Why};
-use crate::store::{Kind, Problem, Source, Store};
+use crate::store::{Source, Store};
 
 impl Answer for Mark {
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Review> {
@@ -26,7 +25,7 @@ impl Answer for Mark {
 }
 
 impl Answer for SetGold {
-    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Option<String>> {
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Option<String>> {
         ensure!(!self.gold.trim().is_empty(), "the gold answer is empty");
         let key = workspace.act(|store| match store.find_solution(&self.id)? {
             Some(solution) => Ok(store.solution(solution)?.0),
@@ -34,15 +33,14 @@ impl Answer for SetGold {
                 store.find_problem(&self.id)?.with_context(|| format!("no solution or problem has the id {}", self.id))
             }
         })?;
-        let bulk = workspace.store.bulk()?;
-        let old = workspace.store.problem(key)?;
-        bulk.put_problem(key, &Problem { gold: Some(self.gold.trim().to_owned()), ..old.clone() })?;
-        bulk.publish(&[], &[]).map(|()| old.gold)
+        let before = workspace.store.set_gold(key, self.gold.trim().to_owned())?;
+        keep_current(&workspace.store, outlet)?;
+        Ok(before)
     }
 }
 
 impl Answer for Correct {
-    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Verdict> {
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Verdict> {
         let (problem, response, provenance) = workspace.act(|store| {
             let solution = Named::find(store, &self.solution)?;
             let Some(place) = &self.rollout else {
@@ -54,57 +52,45 @@ impl Answer for Correct {
             let rollout = &rollouts.get(place.index as usize).with_context(missing)?.rollout;
             Ok((solution.problem, rollout.text.clone(), rollout.stop.into()))
         })?;
-        let grader = Grader::new(&workspace.store, &problem.text, problem.gold);
-        workspace.store.set_override(grader.problem, &response, self.correction.as_ref())?;
-        grader.verdict(&response, provenance)
+        workspace.store.set_override(problem.key, &response, self.correction.as_ref())?;
+        keep_current(&workspace.store, outlet)?;
+        Grader::new(&workspace.store, &problem.text, problem.gold).verdict(&response, provenance)
     }
 }
 
 impl Answer for Regrade {
-    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Regraded> {
-        workspace.queue.check_unclaimed((Kind::Labels, &self.labels))?;
-        // The starter is always graded as it is shown, so there is nothing to store for it.
-        regrade(&*workspace.view()?, &self, outlet)
+    /// The labels are current by now, so this only lists what has changed since it was last asked.
+    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Regraded> {
+        let store = workspace.view()?;
+        let source = store.label_source(&self.labels)?;
+        let name = &source.info.name;
+        ensure!(
+            source.info.origin.derivation().is_some(),
+            "no correction can change {name}, so there is nothing to regrade"
+        );
+        let mut revisions = store.earlier_revisions(&source)?.into_iter();
+        let earlier = revisions.find(|earlier| earlier.info.revision >= source.listed_revision);
+        let changes = earlier.as_ref().map_or(Ok(Vec::new()), |earlier| changes(&store, earlier, &source))?;
+        let previous = earlier.filter(|_| !self.dry_run).map(|earlier| earlier.info.name);
+        if previous.is_some() {
+            store.set_listed_revision(&source)?;
+        }
+        let info = source.info;
+        Ok(Regraded { labels: info.name, revision: info.revision, previous, solutions: info.solutions, changes })
     }
 }
 
-/// The new revision is written as it is worked out, and is swept away again if it is not wanted.
-fn regrade(store: &Store, request: &Regrade, outlet: &Outlet) -> Result<Regraded> {
-    let mut bulk = store.bulk()?;
-    let old = store.label_source(&request.labels)?;
-    let Origin::Rollouts { set, n, strategy, sampler, checker } = old.info.origin.clone() else {
-        bail!("{} did not come from rollouts, so there is nothing to regrade", request.labels);
-    };
-    let (key, mut changes, mut differs) = (bulk.new_owner()?, Vec::new(), checker != answer::VERSION);
-    for (entry, done) in store.all_evidence(old.key).zip(0..) {
-        outlet.progress(Progress::of("regrading", done, old.info.solutions as u64, Unit::Solutions))?;
-        let (solution, before) = entry?;
-        let Named { id, problem, .. } = Named::at(store, solution)?;
-        let grader = Grader::new(store, &problem.text, problem.gold);
-        let mut evidence = grader.evidence(before.steps.clone(), before.provenance, before.n)?;
-        let labels = grader.relabel(&sampler, strategy, &mut evidence)?;
-        let earlier = store.labels(old.key, solution)?.unwrap_or_default();
-        let steps = (0..=labels.steps.len()).filter(|&step| earlier.step(step).label() != labels.step(step).label());
-        changes.extend(steps.map(|step| Change {
-            solution: id,
-            step,
-            before: earlier.step(step),
-            after: labels.step(step),
-        }));
-        differs |= evidence != before;
-        if !request.dry_run {
-            bulk.put_labels(key, solution, &labels, &evidence)?;
+fn changes(store: &Store, earlier: &Source, newest: &Source) -> Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    for key in store.changed_since(earlier)? {
+        let Some((before, after)) = store.labels(earlier, key)?.zip(store.labels(newest, key)?) else { continue };
+        let solution = Named::at(store, key)?.id;
+        for step in 0..=after.steps.len() {
+            let change = Change { solution, step, before: before.step(step), after: after.step(step) };
+            if change.before.label() != change.after.label() {
+                changes.push(change);
+            }
         }
     }
-    let SourceInfo { name, solutions, revision, .. } = old.info.clone();
-    if request.dry_run || !differs {
-        return Ok(Regraded { labels: name, revision, previous: None, solutions, changes });
-    }
-    ensure!(store.label_source(&name)?.info == old.info, "{name} was extended meanwhile: regrade it again");
-    let previous = format!("{name}@{revision}");
-    let origin = Origin::Rollouts { set, n, strategy, sampler, checker: answer::VERSION };
-    let info = SourceInfo { solutions, revision: revision + 1, ..SourceInfo::new(name.clone(), origin) };
-    let kept = Source { info: SourceInfo { name: previous.clone(), ..old.info }, job: None, ..old };
-    bulk.publish(&[kept, Source { key, info, job: old.job }], &[(Kind::Labels, previous.clone())])?;
-    Ok(Regraded { labels: name, revision: revision + 1, previous: Some(previous), solutions, changes })
+    Ok(changes)
 }

@@ -8,13 +8,13 @@ use serde_json::json;
 
 use super::why::graded_rollouts;
 use super::{Answer, Named, Outlet, Workspace};
-use crate::domain::{Origin, ProblemId};
+use crate::domain::{Labelling, Origin};
 use crate::formats::{ExportFormat, Writer, Written};
 use crate::jobs::grading::graded_record;
-use crate::jobs::select::Sieve;
+use crate::jobs::select::{Sieve, distinct};
 use crate::jobs::{Progress, Unit};
 use crate::server::protocol::{Export, Graded};
-use crate::store::{Row, Store};
+use crate::store::{Row, Set, Source, Sources, Store};
 
 impl Answer for Export {
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Written> {
@@ -32,12 +32,23 @@ impl Answer for Export {
         });
         let (rows, mut out) = (rows.filter_map(Result::transpose), BufWriter::with_capacity(1 << 18, outlet));
         let written = if self.format == ExportFormat::Rollouts {
-            rollouts(&store, &labels, rows, &mut out)?
+            rollouts(&store, &sources, rows, &mut out)?
         } else {
             let sources = if self.format == ExportFormat::Reviews { sources.with_reviews() } else { sources };
             let mut writer = Writer::new(&mut out, self.format, &labels, &scores)?;
+            let unsolved = match sources.labels() {
+                [source] if writer.holds_one_source() && !self.keep_unsolved => {
+                    never_solved(&store, &set, &sieve, source)?
+                }
+                _ => HashSet::new(),
+            };
             for row in rows {
-                writer.write(&graded_record(&store, &row?, &sources)?)?;
+                let row = row?;
+                if unsolved.contains(&row.member) {
+                    writer.leave_out_unsolved();
+                } else {
+                    writer.write(&graded_record(&store, &row, &sources)?)?;
+                }
             }
             writer.finish()?
         };
@@ -46,25 +57,40 @@ impl Answer for Export {
     }
 }
 
+/// The set's problems, by number, that no rollout of these labels solved.
+fn never_solved(store: &Store, set: &Set, sieve: &Sieve, source: &Source) -> Result<HashSet<u32>> {
+    let mut unsolved = HashSet::new();
+    if matches!(source.info.origin, Origin::Rollouts { .. }) {
+        for member in 0..set.info.problems as u32 {
+            let rows = sieve.member(set, member)?;
+            let labels =
+                distinct(&rows).map(|entry| store.labels(source, entry.solution)).collect::<Result<Vec<_>>>()?;
+            if Labelling::are_never_solved(labels.iter().flatten()) {
+                unsolved.insert(member);
+            }
+        }
+    }
+    Ok(unsolved)
+}
+
 /// A line for each rollout that a label counted, under each distinct solution that shares it.
 fn rollouts(
     store: &Store,
-    labels: &[String],
+    sources: &Sources,
     rows: impl Iterator<Item = Result<Row>>,
     out: &mut impl Write,
 ) -> Result<Written> {
-    let mut sources = store.label_sources()?;
-    sources
-        .retain(|source| labels.contains(&source.info.name) && matches!(source.info.origin, Origin::Rollouts { .. }));
+    let has_rollouts = |source: &&Source| matches!(source.info.origin, Origin::Rollouts { .. });
+    let sources: Vec<_> = sources.labels().iter().filter(has_rollouts).collect();
     ensure!(!sources.is_empty(), "none of these labels has rollouts: make some with `stepherd annotate`");
     let (mut written, mut seen) = (Written::default(), HashSet::new());
     for row in rows {
         let Some(key) = row?.entry.map(|entry| entry.solution).filter(|&key| seen.insert(key)) else { continue };
         let solution = Named::at(store, key)?;
-        let problem = ProblemId::of(&solution.problem.text);
+        let problem = store.problem_id(&solution.problem.text);
         for source in &sources {
             let (Some(evidence), origin @ Origin::Rollouts { sampler, .. }) =
-                (store.evidence(source.key, key)?, &source.info.origin)
+                (store.evidence(source, key)?, &source.info.origin)
             else {
                 continue;
             };

@@ -11,6 +11,8 @@ use crate::server::{Job, JobState};
 use crate::store::Key;
 
 impl Answer for Status {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<ServerStatus> {
         Ok(ServerStatus {
             server_pid: std::process::id(),
@@ -21,6 +23,8 @@ impl Answer for Status {
 }
 
 impl Answer for Specs {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Vec<(Job, JobSpec)>> {
         Ok(workspace.queue.specs())
     }
@@ -41,12 +45,16 @@ impl Answer for Submit {
 }
 
 impl Answer for Control {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Job> {
         workspace.queue.control(&self.job, self.action, self.environment)
     }
 }
 
 impl Answer for Wait {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Job> {
         // By number from here on, in case a later job takes the name.
         let number = format!("#{}", workspace.queue.job(&self.job)?.id);
@@ -65,6 +73,8 @@ impl Answer for Wait {
 }
 
 impl Answer for Log {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Vec<String>> {
         workspace.store.log_lines(Key(workspace.queue.job(&self.job)?.id))
     }

@@ -20,10 +20,13 @@ use anyhow::{Context, Result, ensure};
 use super::Workspace;
 use super::listen::Outlet;
 use super::protocol::Ask;
-use crate::domain::{ProblemId, SolutionId, Steps};
+use crate::domain::{SolutionId, Steps};
 use crate::store::{Key, Problem, Store};
 
 pub(super) trait Answer: Ask {
+    /// Whether stale labels are brought up to date first. Looking after jobs and the database must work without that.
+    const READS_LABELS: bool = true;
+
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Self::Reply>;
 }
 
@@ -47,7 +50,7 @@ impl Named {
     fn at(store: &Store, key: Key) -> Result<Self> {
         let (problem, steps) = store.solution(key)?;
         let problem = store.problem(problem)?;
-        Ok(Self { key, id: SolutionId::of(ProblemId::of(&problem.text), steps.iter()), problem, steps })
+        Ok(Self { key, id: SolutionId::of(store.problem_id(&problem.text), steps.iter()), problem, steps })
     }
 
     fn check_step(&self, step: usize, first: usize) -> Result<()> {

@@ -10,12 +10,16 @@ use crate::server::protocol::{Curves, ExportModel};
 use crate::store::Key;
 
 impl Answer for Curves {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Vec<Point>> {
         workspace.store.points(Key(workspace.queue.job(&self.job)?.id), self.skip)
     }
 }
 
 impl Answer for ExportModel {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<()> {
         let (store, target) = (&*workspace.store, &self.folder);
         store.model(&self.model)?;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Answer, Outlet, Workspace};
 use crate::domain::{Catalogue, HUMAN, Item, Kind, Origin};
-use crate::jobs::JobSpec;
+use crate::jobs::{JobSpec, keep_current};
 use crate::server::Job;
 use crate::server::protocol::{Removal, Remove, Removed};
 use crate::store::Store;
@@ -12,6 +12,8 @@ use crate::store::Store;
 type Thing = (Kind, String);
 
 impl Answer for Remove {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Removed> {
         let (store, removal) = (&workspace.store, &self.removal);
         // Before any job is stopped for it.
@@ -24,6 +26,8 @@ impl Answer for Remove {
             store.remove(&planned.removed)?;
             return Ok(Removed { freed_bytes: before.saturating_sub(store.bytes()), ..planned });
         }
+        // Half-revised labels would not account for all their rollouts. If they are damaged, `rm` is the way out.
+        keep_current(store, outlet).ok();
         workspace.queue.alone(|| {
             let (planned, before) = (removal.plan(workspace)?, store.bytes());
             store.remove(&planned.removed)?;
@@ -63,13 +67,21 @@ impl Removal {
             );
         }
         let depends = |item: &Item| !goes((item.kind, item.name)) && inputs(item, &jobs).into_iter().any(goes);
-        let dependents =
+        let mut dependents =
             Vec::from_iter(catalogue.items().filter(depends).map(|item| (item.kind, item.name.to_owned())));
         ensure!(
             dependents.is_empty() || self.force || self.dry_run,
             "these were made from it: {}. Name them too, or pass --force to leave them without it",
             Kind::list(&dependents)
         );
+        // Superseded revisions stay readable without the newest, so they are named and do not stand in the way.
+        for (_, name) in removed.iter().filter(|(kind, _)| *kind == Kind::Labels) {
+            let earlier = workspace.store.earlier_revisions(&workspace.store.label_source(name)?)?;
+            let things = earlier.into_iter().map(|source| (Kind::Labels, source.info.name));
+            dependents.extend(
+                things.filter(|thing| !removed.contains(thing) && !dependents.contains(thing)).collect::<Vec<_>>(),
+            );
+        }
         Ok(Removed { removed, dependents, freed_bytes: 0 })
     }
 

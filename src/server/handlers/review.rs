@@ -56,7 +56,9 @@ impl Answer for ReviewProgress {
 }
 
 impl Answer for NextReview {
-    /// The set is gone through twice in one seeded order. The second time takes what was skipped, or cannot be blind.
+    /// The set is gone through twice in one seeded order. The second time takes what was skipped.
+    ///
+    /// A solution whose labels were seen keeps its place. People look at errors, so the rest would be a biased sample.
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Turn> {
         let (store, session, started) = (workspace.view()?, &self.session, Instant::now());
         let (set, reviewer) = (store.set_with_solutions(&session.set)?, session.reviewer()?);
@@ -73,8 +75,7 @@ impl Answer for NextReview {
             let record = graded_record(&store, &row, &sources)?;
             let (Some(id), Some(candidate)) = (record.solution_id(), &record.candidate) else { continue };
             let blind = session.is_blind(&workspace.store, id)?;
-            let waits = session.is_random() && !blind && position < set.rows;
-            let Some(step) = session.next_step(candidate).filter(|_| !waits && session.wants(candidate)) else {
+            let Some(step) = session.next_step(candidate).filter(|_| session.wants(candidate)) else {
                 continue;
             };
             if sieve.passes(&row)? {

@@ -14,13 +14,13 @@ impl Answer for Studies {
 }
 
 impl Answer for Examine {
-    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Findings> {
-        eagerly(|| self.study.run(&*workspace.view()?))
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Findings> {
+        eagerly(|| self.study.run(&*workspace.view()?, &|| outlet.check_wanted()))
     }
 }
 
 impl Answer for Cases {
-    fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Vec<Case>> {
-        eagerly(|| self.study.cases(&self.cell, &*workspace.view()?))
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Vec<Case>> {
+        eagerly(|| self.study.cases(&self.cell, &*workspace.view()?, &|| outlet.check_wanted()))
     }
 }

@@ -50,9 +50,9 @@ fn subject(store: &Store, solution: Named, spec: &Try) -> Result<Subject> {
         Ok((source, _)) => source,
         Err(_) => spec.labels.as_deref().map(|name| store.label_source(name)).transpose()?,
     };
-    let evidence = source.as_ref().map(|source| store.evidence(source.key, solution.key)).transpose()?.flatten();
+    let evidence = source.as_ref().map(|source| store.evidence(source, solution.key)).transpose()?.flatten();
     let sampler = source.and_then(|source| match source.info.origin {
-        Origin::Rollouts { sampler, n, .. } => Some((sampler, n)),
+        Origin::Rollouts { sampler, n, .. } => Some((sampler.current(), n)),
         _ => None,
     });
     let mut model = None;
@@ -60,7 +60,7 @@ fn subject(store: &Store, solution: Named, spec: &Try) -> Result<Subject> {
         // One from elsewhere could be a large download, which nobody has asked for.
         if let Origin::Scored { model: name, .. } = scores.origin
             && store.model(&name).is_ok_and(|found| found.info.role == Role::Prm)
-            && store.scores(store.source(Kind::Scores, &scores.name)?.key, solution.key)?.is_some()
+            && store.scores(&store.source(Kind::Scores, &scores.name)?, solution.key)?.is_some()
         {
             model = Some(name);
         }
@@ -89,8 +89,8 @@ impl Answer for Keep {
         let steps =
             Steps::locate(steps.prefix(count) + &self.rollout.text, steps.iter().take(count).chain(more.iter()));
         let steps = steps.filter(|steps| !steps.is_empty()).context("the rollout is empty")?;
-        let record =
-            |candidate| Record { problem: from.problem.text.clone(), candidate: Some(candidate), ..Record::default() };
+        let bare = Record { gold: None, reference: None, ..store.bare_record(from.problem.key)? };
+        let record = |candidate| Record { candidate: Some(candidate), ..bare.clone() };
         let (generator, provenance) = (Some(self.completer), self.rollout.stop.into());
         let mut new = record(Candidate { generator, provenance, ..Candidate::new(steps) });
         new.metadata.extend([("from".to_owned(), from.id.0.to_string().into()), ("step".to_owned(), count.into())]);

@@ -8,14 +8,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::{Answer, Outlet, Workspace};
-use crate::jobs::{Progress, Unit};
+use crate::jobs::{Progress, Unit, keep_current};
 use crate::model::{Card, Checkpoint, Patch, Tokenizer, Weights};
 use crate::server::protocol::{Backup, Check, Restore};
 use crate::store::{Archived, Checked};
 
 impl Answer for Check {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Checked> {
-        workspace.store.check(model_files, &outlet.counting("checking"))
+        // Half-revised labels would look damaged. If they really are, that is one more fault to report.
+        let unrevised = keep_current(&workspace.store, outlet).err();
+        let mut checked = workspace.store.check(model_files, &outlet.counting("checking"))?;
+        checked.faults.extend(unrevised.map(|fault| format!("{fault:#}")));
+        Ok(checked)
     }
 }
 
@@ -31,6 +37,8 @@ fn model_files(folder: &Path) -> Result<()> {
 }
 
 impl Answer for Backup {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Archived> {
         // It might replace a backup of the workspace that was meant.
         ensure!(!workspace.store.is_empty(), "this workspace is empty: name the one to back up with -w DIR");
@@ -40,6 +48,8 @@ impl Answer for Backup {
 }
 
 impl Answer for Restore {
+    const READS_LABELS: bool = false;
+
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Archived> {
         let restored = File::open(&self.file)
             .map_err(Into::into)

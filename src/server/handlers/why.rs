@@ -4,10 +4,9 @@ use anyhow::{Context, Result};
 
 use super::{Answer, Named, Outlet, Workspace};
 use crate::analysis::{arithmetic, explain};
-use crate::answer;
 use crate::domain::{Evidence, HUMAN, Labelling, Origin, ProblemId, human_labels};
 use crate::server::protocol::{Explanation, Graded, Why};
-use crate::store::{Problem, Source, Store};
+use crate::store::{LabelRecord, Problem, Source, Store};
 
 impl Answer for Why {
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<Explanation> {
@@ -19,23 +18,25 @@ pub(super) fn explanation(store: &Store, request: &Why) -> Result<Explanation> {
     let (solution, step) = (Named::find(store, &request.solution)?, request.step);
     solution.check_step(step, 0)?;
     let (source, labels) = choose(store, &solution, request.labels.as_deref())?;
-    let evidence = source.as_ref().map(|source| store.evidence(source.key, solution.key)).transpose()?.flatten();
-    let notes = source.as_ref().map(|source| store.notes(source.key, solution.key)).transpose()?.flatten();
+    let record = source.as_ref().map(|source| store.label_record(source, solution.key)).transpose()?.flatten();
+    let LabelRecord { evidence, notes, .. } = record.unwrap_or_default();
+    let is_superseded = source.as_ref().is_some_and(|source| source.info.superseded);
     let (name, origin) = source.map_or((HUMAN.to_owned(), None), |source| (source.info.name, Some(source.info.origin)));
     let Problem { text: problem, gold, .. } = solution.problem;
-    let (mut rollouts, mut prompt, mut stale) = (Vec::new(), None, None);
-    if let (Some(evidence), Some(origin @ Origin::Rollouts { sampler, checker, .. })) = (&evidence, &origin) {
-        rollouts = graded_rollouts(store, origin, ProblemId::of(&problem), evidence, step)?;
+    let mut rollouts = Vec::new();
+    let mut prompt = None;
+    if let (Some(evidence), Some(origin @ Origin::Rollouts { sampler, .. })) = (&evidence, &origin) {
+        rollouts = graded_rollouts(store, origin, store.problem_id(&problem), evidence, step)?;
         prompt = (!rollouts.is_empty()).then(|| sampler.frame.prompt(&problem, &evidence.steps.prefix(step)));
-        let changed = [(evidence.gold != gold, "gold answer"), (*checker != answer::VERSION, "checker")];
-        stale = changed.into_iter().find(|(changed, _)| *changed).map(|(_, what)| what);
     }
     let texts: Vec<_> = rollouts.iter().map(|graded| graded.rollout.clone()).collect();
     let note = step.checked_sub(1).zip(notes).and_then(|(index, notes)| notes.into_iter().nth(index));
     let mut why = note.map_or_else(|| explain(&labels, step, evidence.as_ref(), &texts), |note| vec![note]);
     let text = step.checked_sub(1).and_then(|index| solution.steps.iter().nth(index));
     why.extend(text.into_iter().flat_map(arithmetic));
-    why.extend(stale.map(|what| format!("The {what} has changed since: run `stepherd regrade {name}`.")));
+    if is_superseded {
+        why.push(format!("{name} is a superseded revision, from before a correction or a new checker."));
+    }
     let basis = labels.step(step);
     Ok(Explanation {
         solution: solution.id,
@@ -65,6 +66,10 @@ pub(super) fn graded_rollouts(
     step: usize,
 ) -> Result<Vec<Graded>> {
     let Origin::Rollouts { sampler, .. } = origin else { return Ok(Vec::new()) };
+    // A long solution has many steps with no rollouts, and building each one's prefix would take quadratic time.
+    if evidence.rollouts[step].is_empty() {
+        return Ok(Vec::new());
+    }
     let mut stored = store.rollouts(sampler.prefix_id(problem, &evidence.steps.prefix(step)))?;
     let graded = evidence.rollouts[step].iter().zip(0..).map(|(verdict, index)| {
         let rollout = stored.remove(&index).context("the database is damaged: a label's rollout is missing")?;
@@ -82,7 +87,7 @@ pub(super) fn choose(store: &Store, solution: &Named, name: Option<&str>) -> Res
     };
     sources.sort_by_key(|source| (matches!(source.info.origin, Origin::Rollouts { .. }), source.key));
     for source in sources.into_iter().rev() {
-        if let Some(labels) = store.labels(source.key, solution.key)? {
+        if let Some(labels) = store.labels(&source, solution.key)? {
             return Ok((Some(source), labels));
         }
     }

@@ -138,7 +138,7 @@ pub fn evidence(label: StepLabel) -> Span<'static> {
         StepLabel::Terminal(_) => "final".to_owned(),
         StepLabel::Given(Label { inferred: true, .. }) => "inferred".to_owned(),
         StepLabel::Given(Label { soft: Some(soft), .. }) => format!("{soft:.2}"),
-        StepLabel::Given(_) | StepLabel::Unknown => String::new(),
+        StepLabel::Given(_) | StepLabel::Presumed(_) | StepLabel::Unknown => String::new(),
     };
     Span::styled(cell(&format!("{} {basis}", glyph.content), EVIDENCE), glyph.style)
 }

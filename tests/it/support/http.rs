@@ -18,15 +18,18 @@ impl Request {
     }
 }
 
+#[derive(Default)]
 pub struct Reply {
     pub status: u16,
     /// Whole lines.
     pub headers: String,
     pub body: Vec<u8>,
+    /// The body is sent this many more times, with no length stated, unless the client hangs up first.
+    pub repeats: usize,
 }
 
 pub fn reply(status: u16, body: impl ToString) -> Option<Reply> {
-    Some(Reply { status, headers: String::new(), body: body.to_string().into_bytes() })
+    Some(Reply { status, body: body.to_string().into_bytes(), ..Reply::default() })
 }
 
 /// Serves until the tests end, and gives its URL. For `None`, the connection is dropped.
@@ -38,12 +41,12 @@ pub fn serve(answer: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static)
             let answer = answer.clone();
             std::thread::spawn(move || {
                 let request = read(&stream)?;
-                let Reply { status, headers, body } = answer(&request)?;
-                let head = format!(
-                    "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n",
-                    body.len()
-                );
-                stream.write_all(&[head.as_bytes(), if request.method == "HEAD" { &[] } else { &body }].concat()).ok()
+                let Reply { status, headers, body, repeats } = answer(&request)?;
+                let length = if repeats == 0 { format!("content-length: {}\r\n", body.len()) } else { String::new() };
+                let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{length}{headers}\r\n");
+                let body = if request.method == "HEAD" { &[] } else { &body[..] };
+                stream.write_all(&[head.as_bytes(), body].concat()).ok()?;
+                (0..repeats).try_for_each(|_| stream.write_all(body).ok())
             });
         }
     });

@@ -1,7 +1,9 @@
 //! A scratch workspace that the real binary is run on.
 
+pub mod completer;
 pub mod gguf;
 pub mod http;
+pub mod process;
 pub mod pty;
 pub mod tiny;
 
@@ -40,6 +42,7 @@ impl Bench {
             ("STEPHERD_CONFIG", path("config.toml")),
             ("STEPHERD_REVIEWER", "tester".to_owned()),
         ];
+        std::fs::write(path("config.toml"), "").unwrap();
         Self { folder, environment }
     }
 
@@ -96,9 +99,35 @@ impl Bench {
         self.json("jobs")["jobs"].as_array().unwrap().iter().rfind(|job| job["name"] == name).unwrap().clone()
     }
 
+    /// Unpacks a file of `tests/workspaces` into the scratch folder.
+    pub fn unpack(&self, file: &str) {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/workspaces").join(file);
+        let archive = zstd::Decoder::new(std::fs::File::open(path).unwrap()).unwrap();
+        tar::Archive::new(archive).unpack(self.folder.path()).unwrap();
+    }
+
+    /// Imports a file of `tests/cases/files` as the set `s`.
+    #[track_caller]
+    pub fn import_case(&self, file: &str) -> Value {
+        self.json(&format!("import {} --name s", case(file).display()))
+    }
+
+    /// For each solution of the set, one field of each step's label.
+    #[track_caller]
+    pub fn labels(&self, set: &str, labels: &str, field: &str) -> Value {
+        let solutions = self.lines(&format!("export {set} --labels {labels}"));
+        let steps = solutions.iter().map(|solution| solution["labels"][labels].as_array().cloned().unwrap_or_default());
+        steps.map(|steps| Value::from_iter(steps.iter().map(|label| label[field].clone()))).collect()
+    }
+
+    /// It starts the server if none is running.
+    pub fn server_pid(&self) -> u32 {
+        self.json("jobs")["server_pid"].as_u64().unwrap() as u32
+    }
+
     pub fn kill_server(&self) {
-        let pid = self.json("jobs")["server_pid"].as_u64().unwrap();
-        signal(pid as u32, Signal::KILL);
+        let pid = self.server_pid();
+        signal(pid, Signal::KILL);
         until("the server to die", || {
             self.command("jobs --json").output().is_ok_and(|output| {
                 serde_json::from_slice::<Value>(&output.stdout).is_ok_and(|status| status["server_pid"] != pid)
@@ -117,16 +146,18 @@ impl Bench {
         }
         let mut softs = Vec::new();
         for solution in self.lines(&format!("export {set} --labels {labels}")) {
-            let (id, mut terminal) = (text(&solution["id"]), false);
+            let id = text(&solution["id"]);
+            let steps = Vec::from_iter(solution["steps"].as_array().unwrap().iter().map(text));
+            let terminal = stepherd::answer::terminal_steps(&stepherd::domain::Steps::join(&steps, "\n"));
             assert_eq!(outcomes[&(id.clone(), 0)].len(), n);
-            for (index, step) in solution["steps"].as_array().unwrap().iter().enumerate() {
-                terminal |= stepherd::answer::marks_answer(&text(step));
+            for index in 0..steps.len() {
                 let sampled = outcomes.get(&(id.clone(), index as u64 + 1));
-                assert_eq!(sampled.map(Vec::len), (!terminal).then_some(n));
+                assert_eq!(sampled.map(Vec::len), (!terminal.contains(&(index + 1))).then_some(n));
                 let all = sampled.cloned().unwrap_or_else(|| vec![text(&solution["outcome"])]);
                 let count = |outcome: &str| all.iter().filter(|one| *one == outcome).count();
                 let soft = count("correct") as f64 / (all.len() - count("undecided")) as f64;
-                let unknown = count("correct") == 0 && 2 * (count("truncated") + count("undecided")) > all.len();
+                let had_no_chance = 2 * (count("truncated") + count("undecided")) > all.len();
+                let unknown = count("correct") == 0 && (had_no_chance || count("wrong") == 0);
                 let expected = if unknown { Value::Null } else { json!({ "hard": soft > 0.0, "soft": soft }) };
                 assert_eq!(solution["labels"][labels][index], expected, "step {} of {id}", index + 1);
                 softs.extend((!unknown).then_some(soft));
@@ -161,6 +192,10 @@ pub fn solutions(problems: usize, each: usize, steps: usize) -> impl Iterator<It
         let steps: Vec<_> = working.chain([format!("The answer is: {}", 1 + index % 2)]).collect();
         json!({ "problem": format!("Problem {}", index / each), "gold": "1", "steps": steps })
     })
+}
+
+pub fn case(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/files").join(file)
 }
 
 pub fn shared(file: &str) -> PathBuf {
