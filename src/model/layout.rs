@@ -130,8 +130,10 @@ impl Encoder {
                 )?
             }
             Layout::Trl => {
+                // TRL tokenises the problem alone, and then puts BOS before it.
+                let bos = self.tokenizer.bos_before_fresh_text()?;
                 let (before, after) =
-                    self.card.as_ref().map_or((bos, ""), |card| (&card.frame.before, &card.frame.after));
+                    self.card.as_ref().map_or((&*bos, ""), |card| (&card.frame.before, &card.frame.after));
                 let separator = self.tokenizer.encode(&self.separator)?;
                 ensure!(!separator.is_empty(), "the separator has no tokens");
                 self.apart(&[Fixed(before), User(problem), Fixed(after)], steps.iter().map(|&step| [step]), &separator)?

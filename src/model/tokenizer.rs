@@ -54,6 +54,7 @@ impl Tokenizer {
                 encoding.get_tokens()[..added].concat()
             }
         };
+        let opening = before_fresh_text(&tokenizer, &opening)?;
         Ok(Self { tokenizer, literal, chat_template: config.chat_template(), named_tokens, opening, end_tokens })
     }
 
@@ -145,6 +146,11 @@ impl Tokenizer {
         self.named_tokens.get("bos_token").map_or("", String::as_str)
     }
 
+    /// BOS, written so that what follows is tokenised as if it stood alone.
+    pub(super) fn bos_before_fresh_text(&self) -> Result<String> {
+        before_fresh_text(&self.tokenizer, self.bos_token())
+    }
+
     /// The ids of the added tokens in `text`.
     pub(super) fn added_tokens_in(&self, text: &str) -> Result<Vec<u32>> {
         let added = self.tokenizer.get_added_vocabulary().get_added_tokens_decoder();
@@ -156,4 +162,12 @@ impl Tokenizer {
     pub fn ends_turn(&self, token: u32) -> bool {
         self.end_tokens.contains(&token)
     }
+}
+
+/// Mistral's tokenizer puts a space before a text, but not after a special token in it. There the space is written out.
+fn before_fresh_text(tokenizer: &tokenizers::Tokenizer, special: &str) -> Result<String> {
+    let ids = |text: &str| anyhow::Ok(tokenizer.encode(text, false).map_err(Error::from_boxed)?.get_ids().to_vec());
+    let apart = [ids(special)?, ids("a")?].concat();
+    let needs_space = ids(&format!("{special}a"))? != apart && ids(&format!("{special} a"))? == apart;
+    Ok(if needs_space { format!("{special} ") } else { special.to_owned() })
 }

@@ -243,14 +243,18 @@ fn a_404_shows_the_servers_own_words() {
 
 #[test]
 fn a_password_in_a_url_is_never_stored_even_when_the_server_echoes_it() {
-    let mut bench = bench(1);
+    let bench = bench(1);
     let echoing = http::serve(|request| match request.path.as_str() {
         "/v1/models" => reply(200, json!({ "data": [{ "id": "big" }] })),
-        _ => reply(400, json!({ "error": "no user me with the password open-sesame" })),
+        _ => reply(
+            400,
+            json!({ "error": format!("wrong password open sesame in {:?}", request.header("authorization")) }),
+        ),
     });
-    configure(&mut bench, &[echoing.replace("://", "://me:open-sesame@")], "");
-    bench.fails("annotate s --completer far --name l", "no user me with the password [key]");
-    assert!(!bench.ok("jobs --json").contains("open-sesame") && !bench.ok("jobs log l").contains("open-sesame"));
+    let url = echoing.replace("://", "://me:open%20sesame@");
+    bench.write("config.toml", &format!("[remotes.far]\nurls = ['{url}/v1']\ntokenizer = {:?}", bench.path("tiny")));
+    bench.fails("annotate s --completer far --name l", "wrong password [key] in Some(\"Basic [key]\")");
+    assert!(!bench.ok("jobs --json").contains("sesame") && !bench.ok("jobs log l").contains("sesame"));
 }
 
 #[test]
