@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::audit::Confusion;
-use super::{Bootstrap, Estimate};
+use super::{Bootstrap, Estimate, Statistic};
 use crate::domain::{Judgement, Review, ReviewKind, standing};
 
 /// Whether each reviewer found one step good.
@@ -64,27 +64,28 @@ pub fn agreement(steps: &[(usize, Votes)], bootstrap: &Bootstrap) -> Agreement {
             shared()
                 .filter_map(|(unit, votes)| Some((*unit, Confusion::of(*votes.0.get(a)?, *votes.0.get(b)?).cells())))
         };
-        let sums = bootstrap.counts(both());
-        let figure = |figure: fn(Confusion) -> f64| sums.estimate(|cells| figure(cells.into()));
+        let sums = bootstrap.sums(both());
+        let figure = |figure: fn(Confusion) -> f64| bootstrap.estimate(&Confusion::statistic(&sums, figure));
         let (agreement, kappa) = (figure(Confusion::accuracy), figure(Confusion::kappa));
         Pair { reviewers: [a.clone(), b.clone()], steps: both().count(), agreement, kappa }
     };
     let pairs =
         reviewers.iter().enumerate().flat_map(|(index, a)| reviewers[index + 1..].iter().map(move |b| (*a, *b)));
-    // The coincidences of good with good, of bad with bad, and of good with bad.
+    // For good votes and then bad ones: their coincidences with the same verdict, and with the other.
     let coincidences = shared().map(|(unit, Votes(votes))| {
         let good = votes.values().filter(|&&good| good).count() as f64;
         let (bad, others) = (votes.len() as f64 - good, votes.len() as f64 - 1.0);
-        (*unit, [good * (good - 1.0), bad * (bad - 1.0), good * bad].map(|pairs| pairs / others))
+        (*unit, [good * (good - 1.0), good * bad, bad * (bad - 1.0), good * bad].map(|pairs| pairs / others))
     });
-    let alpha = bootstrap.counts(coincidences).estimate(|[both_good, both_bad, mixed]| {
+    let alpha = Statistic::new(&bootstrap.sums(coincidences), |[both_good, good_mixed, both_bad, bad_mixed]| {
+        let mixed = good_mixed.midpoint(bad_mixed);
         let (good, bad) = (both_good + mixed, both_bad + mixed);
         1.0 - (good + bad - 1.0) * mixed / (good * bad)
     });
     Agreement {
         steps: shared().count(),
         disputed: shared().filter(|(_, votes)| votes.is_disputed()).count(),
-        alpha,
+        alpha: bootstrap.estimate(&alpha),
         pairs: pairs.map(|(a, b)| pair(a, b)).filter(|pair| pair.steps > 0).collect(),
     }
 }

@@ -1,11 +1,9 @@
-//! Things that belong together: equal answers, and problems cut from one template.
+//! Things that belong together: equal answers, and the groups of problems that a split deals out.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
-use std::sync::LazyLock;
 
 use num_rational::BigRational;
-use regex::Regex;
 
 use crate::answer::{Parsed, near};
 use crate::domain::{Outcome, Verdict};
@@ -97,19 +95,6 @@ pub fn group_answers<'a>(verdicts: impl IntoIterator<Item = &'a Verdict>) -> Vec
     groups
 }
 
-/// What is left of a problem without its numbers, names, pronouns, spacing and punctuation.
-///
-/// Any capitalised word is taken for a name. That can only join templates, which is the safe side for a split.
-pub fn template_of(problem: &str) -> String {
-    static VARYING: LazyLock<Regex> = LazyLock::new(|| {
-        let numbers = "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen|twenty|thirty|forty|\
-                       fifty|sixty|seventy|eighty|ninety|hundred|thousand";
-        let words = format!(r"\b(\p{{Lu}}\p{{L}}*|he|she|him|his|her|hers|himself|herself|{numbers})\b");
-        Regex::new(&format!(r#"{words}|[\d\s.,?!;:'’"]"#)).expect("the pattern is valid")
-    });
-    VARYING.replace_all(problem, "").into_owned()
-}
-
 /// Deals groups of these sizes to parts, keeping each part as near its share as whole groups allow.
 pub fn deal(sizes: &[usize], shares: &[f64]) -> Vec<usize> {
     let total = sizes.iter().sum::<usize>() as f64 / shares.iter().sum::<f64>();
@@ -167,16 +152,6 @@ mod tests {
             assert_eq!(classes.firsts.len(), 1000, "{kind}");
             assert!(comparisons < 3000, "{kind}: {comparisons}");
         }
-    }
-
-    #[test]
-    fn names_and_numbers_do_not_change_a_template() {
-        let template = template_of("Ann has 12 pens. She gives Bo's sister 3.5 of her pens. How many are left?");
-        assert_eq!(
-            template,
-            template_of("Émile has four pens . He gives Kim 's sister 1,000 of his pens . How many are left ?")
-        );
-        assert_ne!(template, template_of("Ann has 12 pens. She sells Bo's sister 3 of her pens. How many are left?"));
     }
 
     #[test]

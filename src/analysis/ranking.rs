@@ -1,6 +1,6 @@
 //! How well scores put good things above bad ones.
 
-use super::{Bootstrap, Estimate};
+use super::{Bootstrap, Counts, Statistic};
 
 pub fn sigmoid(logit: f64) -> f64 {
     (1.0 + (-logit).exp()).recip()
@@ -10,43 +10,49 @@ pub fn sigmoid(logit: f64) -> f64 {
 pub(super) struct Ranked {
     pub unit: usize,
     pub score: f64,
-    pub good: bool,
+    /// How much it counts as a good item, and as a bad one. Both are fractions where reviewers differ.
+    pub good: f64,
+    pub bad: f64,
 }
 
-/// Sorts the items, and gives each with how many of the other class it is on the right side of. A tie counts half.
-pub(super) fn wins(items: &mut [Ranked]) -> impl Iterator<Item = (Ranked, f64)> {
+/// Sorts the items, and gives each one's pairs with the other class: as a good item, those in the right order and in the
+/// wrong one, and then the same as a bad item. A tie counts half.
+fn ordered_pairs(items: &mut [Ranked]) -> impl Iterator<Item = (usize, Counts)> {
     items.sort_unstable_by(|a, b| a.score.total_cmp(&b.score));
-    let goods = |items: &[Ranked]| items.iter().filter(|item| item.good).count() as f64;
-    let (mut good_above, mut bad_below) = (goods(items), 0.0);
+    let weights = |items: &[Ranked]| items.iter().fold((0.0, 0.0), |sum, item| (sum.0 + item.good, sum.1 + item.bad));
+    let (all_good, all_bad) = weights(items);
+    let mut good_above = all_good;
+    let mut bad_below = 0.0;
     items.chunk_by(|a, b| a.score == b.score).flat_map(move |tied| {
-        let (good, bad) = (goods(tied), tied.len() as f64 - goods(tied));
-        let wins = [good_above - good / 2.0, bad_below + bad / 2.0];
-        (good_above, bad_below) = (good_above - good, bad_below + bad);
-        tied.iter().map(move |&item| (item, wins[usize::from(item.good)]))
+        let (tied_good, tied_bad) = weights(tied);
+        let beaten = bad_below + tied_bad / 2.0;
+        let beaten_by = good_above - tied_good / 2.0;
+        good_above -= tied_good;
+        bad_below += tied_bad;
+        tied.iter().map(move |&Ranked { unit, good, bad, .. }| {
+            (unit, [good * beaten, good * (all_bad - beaten), bad * beaten_by, bad * (all_good - beaten_by)])
+        })
     })
 }
 
-/// The pairs of a good and a bad item that are in the right order, and all such pairs.
+/// The pairs of a good and a bad item that are in the right order, and those in the wrong one.
 pub(super) fn pairs(items: &mut [Ranked]) -> [f64; 2] {
-    let good = items.iter().filter(|item| item.good).count();
-    let all = (good * (items.len() - good)) as f64;
-    [wins(items).filter(|(item, _)| item.good).map(|(_, wins)| wins).sum(), all]
+    ordered_pairs(items).fold([0.0; 2], |[right, wrong], (_, counts)| [right + counts[0], wrong + counts[1]])
 }
 
 /// The area under the ROC curve. `None` unless there are both good and bad.
 pub fn auc(scored: impl IntoIterator<Item = (f64, bool)>) -> Option<f64> {
-    let [right, all] =
-        pairs(&mut Vec::from_iter(scored.into_iter().map(|(score, good)| Ranked { unit: 0, score, good })));
-    (all > 0.0).then(|| right / all)
+    let ranked = |(score, good): (f64, bool)| Ranked { unit: 0, score, good: good.into(), bad: (!good).into() };
+    let [right, wrong] = pairs(&mut scored.into_iter().map(ranked).collect::<Vec<_>>());
+    (right + wrong > 0.0).then(|| right / (right + wrong))
 }
 
-/// Each item's wins stay as they are in the whole sample (DeLong's linearisation), so that a draw needs no sorting.
-pub(super) fn auc_estimate(mut items: Vec<Ranked>, bootstrap: &Bootstrap) -> Option<Estimate> {
-    let terms = wins(&mut items)
-        .map(|(item, wins)| (item.unit, if item.good { [wins, 1.0, 0.0, 0.0] } else { [0.0, 0.0, wins, 1.0] }));
-    let sums = bootstrap.sums(terms);
-    let [right, goods, _, bads] = sums.whole;
-    sums.estimate(|[by_good, good, by_bad, bad]| {
-        (by_good / good / bads + by_bad / bad / goods - right / goods / bads).clamp(0.0, 1.0)
+/// Each item's pairs stay as they are in the whole sample (DeLong's linearisation), so that a draw needs no sorting.
+pub(super) fn auc_statistic(mut items: Vec<Ranked>, bootstrap: &Bootstrap) -> Statistic {
+    let sums = bootstrap.sums(ordered_pairs(&mut items));
+    let share = |right: f64, wrong: f64| right / (right + wrong);
+    let whole = share(sums.whole[0], sums.whole[1]);
+    Statistic::new(&sums, move |[good_right, good_wrong, bad_right, bad_wrong]| {
+        (share(good_right, good_wrong) + share(bad_right, bad_wrong) - whole).clamp(0.0, 1.0)
     })
 }

@@ -68,9 +68,13 @@ impl Pool {
     }
 
     /// Exact: the winner comes from the highest run of equal scores that has any member drawn.
+    ///
+    /// As in a vote, a solution with no answer cannot beat one that has an answer.
     fn best(&self, scores: &[f64], n: usize) -> f64 {
-        let mut ranked = Vec::from_iter(scores.iter().zip(&self.correct));
-        ranked.sort_by(|a, b| b.0.total_cmp(a.0));
+        let ranks =
+            scores.iter().zip(&self.answers).map(|(&score, answer)| answer.map_or(f64::NEG_INFINITY, |_| score));
+        let mut ranked: Vec<_> = ranks.zip(&self.correct).collect();
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         let (mut passed, mut unbeaten, mut accuracy) = (0, 1.0, 0.0);
         for tied in ranked.chunk_by(|a, b| a.0 == b.0) {
             // Drawing n and missing these is as likely as placing these and missing the n.
@@ -149,7 +153,7 @@ mod tests {
     #[test]
     fn ties_count_at_their_expected_value_and_no_answer_casts_no_vote() {
         let whole = Method::all(1).into_iter().map(|(method, source)| pool().accuracy(method, source, 6));
-        assert_eq!(whole.collect::<Vec<_>>(), [1.0 / 3.0, 0.5, 0.0, 1.0, 1.0]);
+        assert_eq!(whole.collect::<Vec<_>>(), [1.0 / 3.0, 0.5, 0.5, 1.0, 1.0]);
     }
 
     #[test]

@@ -65,6 +65,8 @@ pub(super) enum Command {
     Verify(Shown<studies::Verify>),
     /// Compare models' accuracy on the same problems
     Compare(Shown<studies::Compare>),
+    /// ProcessBench's table: how well a source finds the first error in each subset
+    Processbench(Shown<studies::ProcessBench>),
     /// Open the workbench on a blind review of a set
     Review(Session),
     /// Judge labels or scores against reviews, or against other labels
@@ -166,7 +168,7 @@ impl Command {
         let set = match self {
             Self::List | Self::Check | Self::Backup(_) | Self::Rm(_) | Self::Jobs { .. } | Self::Stop => None,
             Self::Why(_) | Self::Try(_) | Self::Mark(_) | Self::Gold(_) | Self::Override(_) | Self::Regrade(_) => None,
-            Self::Compare(_) => None,
+            Self::Compare(_) | Self::Processbench(_) => None,
             Self::Export(export) => export.set.as_ref(),
             Self::Verify(shown) => Some(&shown.spec.set),
             Self::Audit(shown) => Some(&shown.spec.set),
@@ -180,6 +182,7 @@ impl Command {
     pub(super) fn opening(self) -> Option<Opening> {
         Some(match self {
             Self::Verify(shown) => Opening::Study(Study::Verify(shown.spec)),
+            Self::Processbench(shown) => Opening::Study(Study::ProcessBench(shown.spec)),
             Self::Compare(shown) => Opening::Study(Study::Compare(shown.spec)),
             Self::Audit(shown) => Opening::Study(Study::Audit(shown.spec)),
             Self::Agreement(shown) => Opening::Study(Study::Agreement(shown.spec)),

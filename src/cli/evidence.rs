@@ -92,7 +92,7 @@ pub fn default_reviewer() -> String {
 
 pub fn why(Why { solution, step, labels, prompt }: Why, run: &Run) -> Result<()> {
     let explanation = run.ask(protocol::Why { solution, step, labels })?;
-    run.ask(Shown { reviewer: default_reviewer(), solutions: vec![explanation.solution] })?;
+    run.ask(Shown { solutions: vec![explanation.solution] })?;
     let words = describe(&explanation, prompt)?;
     run.report(&explanation, |_| words)
 }

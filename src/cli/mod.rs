@@ -106,6 +106,7 @@ impl Command {
                 run.console.output(&script)
             }
             Self::Verify(shown) => shown.run(Study::Verify, run),
+            Self::Processbench(shown) => shown.run(Study::ProcessBench, run),
             Self::Compare(shown) => shown.run(Study::Compare, run),
             Self::Audit(shown) => shown.run(Study::Audit, run),
             Self::Agreement(shown) => shown.run(Study::Agreement, run),

@@ -97,7 +97,14 @@ pub fn combine(request: Combine, run: &Run) -> Result<()> {
 }
 
 pub fn split(request: protocol::Split, run: &Run) -> Result<()> {
-    run.report(&run.ask(request)?, |sets| sets.iter().map(made).collect::<Vec<_>>().join("\n"))
+    let protocol::Dealt { sets, broken_up } = run.ask(request)?;
+    if let Some(count) = broken_up {
+        run.console.note(&format!(
+            "{count} problems share a template, which is over half of them. Of those, only the ones with the same \
+             numbers were kept together."
+        ));
+    }
+    run.report(&sets, |sets| sets.iter().map(made).collect::<Vec<_>>().join("\n"))
 }
 
 impl From<Sample> for Combine {

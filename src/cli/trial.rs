@@ -24,11 +24,7 @@ pub struct Command {
 }
 
 pub fn what_if(Command { spec, keep, into }: Command, run: &Run) -> Result<()> {
-    let trial = run.ask(WhatIf {
-        spec: spec.clone(),
-        reviewer: super::default_reviewer(),
-        environment: Environment::current(),
-    })?;
+    let trial = run.ask(WhatIf { spec: spec.clone(), environment: Environment::current() })?;
     let Some(index) = keep else {
         let words = describe(&trial)?;
         return run.report(&trial, |_| words);

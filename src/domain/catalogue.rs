@@ -142,6 +142,9 @@ pub enum Origin {
         device: String,
         precision: Precision,
         layout: String,
+        /// What followed each step, for a token classifier from TRL.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        separator: Option<String>,
     },
     /// A model, or what its training sampled.
     Trained {
@@ -183,8 +186,10 @@ impl Origin {
         let more = match self {
             Self::Imported { .. } | Self::Derived { .. } => String::new(),
             Self::Generated { sampler, .. } | Self::Rollouts { sampler, .. } => format!("\n{sampler}"),
-            Self::Scored { fingerprint, device, layout, .. } => {
-                format!("\nLayout {layout}\nModel fingerprint {fingerprint}, {device}")
+            Self::Scored { fingerprint, device, layout, separator, .. } => {
+                let separator = separator.as_ref().map(|text| format!(", with {text:?} after each step"));
+                let separator = separator.unwrap_or_default();
+                format!("\nLayout {layout}{separator}\nModel fingerprint {fingerprint}, {device}")
             }
             Self::Method { settings, .. } | Self::Trained { settings, .. } => format!("\n{settings:#}"),
         };

@@ -19,7 +19,7 @@ pub use catalogue::{
 pub use id::{Digest, ProblemId, SolutionId};
 pub use label::{Evidence, Label, Labelling, StepLabel, Tally};
 pub use record::{Candidate, GoldSource, Metadata, Provenance, Record};
-pub use review::{Judgement, Review, ReviewKind, human_labels, standing};
+pub use review::{Judgement, Review, ReviewKind, deciding, human_labels, standing};
 pub use rollout::{Decoding, Frame, Graded, Override, Precision, Rollout, Sampler, Stop};
 pub use score::Aggregate;
 pub use split::Splitter;

@@ -65,6 +65,8 @@ pub struct Candidate {
     /// The model that wrote it.
     pub generator: Option<String>,
     pub provenance: Provenance,
+    /// The seed that it was sampled with here. Two appearances of a solution with one seed are one sample.
+    pub seed: Option<u32>,
     /// The checker's reading against the current gold. `None` on the way in from a file.
     pub verdict: Option<Verdict>,
     /// By source name, with one label for each step. Includes `human` where there are reviews.
@@ -80,6 +82,7 @@ impl Candidate {
             steps,
             generator: None,
             provenance: Provenance::File,
+            seed: None,
             verdict: None,
             labels: BTreeMap::new(),
             scores: BTreeMap::new(),

@@ -122,14 +122,18 @@ pub fn standing<'a>(reviews: impl IntoIterator<Item = &'a Review>) -> Vec<&'a Re
     kept
 }
 
+/// Of reviews that stand, those that decide a step: its last adjudication, else all its votes.
+pub fn deciding<'a>(standing: &[&'a Review], step: usize) -> impl Iterator<Item = &'a Review> {
+    let on_step = standing.iter().copied().filter(move |review| review.step == step);
+    let settled = on_step.clone().rfind(|review| review.kind == ReviewKind::Adjudication);
+    on_step.filter(move |&review| settled.is_none_or(|settled| std::ptr::eq(review, settled)))
+}
+
 /// The labels `human`: for each step, the last adjudication, else the majority of the votes. A tie is unknown.
 pub fn human_labels<'a>(reviews: impl IntoIterator<Item = &'a Review>, steps: usize) -> Labelling {
     let standing = standing(reviews);
     Labelling::given((1..=steps).map(|step| {
-        let on_step = || standing.iter().filter(|review| review.step == step);
-        let settled = on_step().rfind(|review| review.kind == ReviewKind::Adjudication);
-        let counted = || on_step().filter(|review| settled.is_none_or(|settled| std::ptr::eq(**review, *settled)));
-        let votes = |verdict| counted().filter(|review| review.verdict == verdict).count();
+        let votes = |verdict| deciding(&standing, step).filter(|review| review.verdict == verdict).count();
         let (good, neutral, bad) = (votes(Judgement::Good), votes(Judgement::Neutral), votes(Judgement::Bad));
         let hard = good + neutral > bad;
         (good + neutral != bad).then_some(Label { neutral: hard && neutral > good, ..Label::hard(hard) })

@@ -58,6 +58,7 @@ impl Opener<'_> {
     fn remote_engine(&self, name: &str, remote: &Remote) -> Result<Opened> {
         let folder = self.folder(&remote.tokenizer, Wanted::Tokenizer)?;
         let tokenizer = Arc::new(Tokenizer::open(&folder)?);
+        self.note_trained_on(name, &folder)?;
         self.monitor.stage("connecting")?;
         let engine = RemoteEngine::connect(remote, self.environment)?;
         self.monitor.log(format!("{name} serves {}", engine.served()));

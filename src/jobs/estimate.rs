@@ -1,16 +1,18 @@
-//! A rough time for a job before it starts, from the tokens that it will put through a model.
+//! A rough time and memory for a job before it starts, from its model's size and the tokens that it will put through it.
 
 use anyhow::Result;
 
 use super::bench::with_opener;
+use super::memory::FULL_TRAINING_BYTES;
 use super::{JobSpec, Method, Monitor, PrecisionChoice, Selection, Train};
 use crate::domain::{Precision, Strategy};
 use crate::model::hub::Wanted;
-use crate::model::{Config, DeviceChoice, cpu};
+use crate::model::{Config, DeviceChoice, Memory, cpu};
 use crate::training::ppo::Estimator;
 
 /// The share of a forward pass that goes to the linear layers.
 const LINEAR_SHARE: f64 = 0.7;
+const BF16_BYTES: f64 = 2.0;
 
 /// A set, as far as it can be told before it is made.
 #[derive(Debug, Clone, Copy, Default)]
@@ -80,6 +82,17 @@ impl JobSpec {
         };
         Work { model, passes, made }
     }
+
+    /// The memory that its weights and their training state take, in bytes a weight. Caches and activations get the rest.
+    pub fn bytes_per_weight(&self) -> f64 {
+        let Self::Train(train) = self else { return BF16_BYTES };
+        if !train.common().tuning.full {
+            return BF16_BYTES;
+        }
+        // PPO also holds the starting model, and any reward model, in the policy's precision.
+        let frozen_models = usize::from(matches!(**train, Train::Ppo(_))) + usize::from(train.reward().is_some());
+        (FULL_TRAINING_BYTES + 4 * frozen_models) as f64
+    }
 }
 
 /// A model's weights, from its `config.json`. No weights are downloaded for it.
@@ -88,10 +101,17 @@ pub fn weights(model: &str, monitor: &dyn Monitor) -> Result<f64> {
     Ok(Config::read(&folder.join("config.json"))?.linear_weights() as f64)
 }
 
-/// This machine's device, and how many weights a second a forward pass applies to a token there.
-pub fn speed() -> Result<(&'static str, f64)> {
+pub struct Machine {
+    pub device: &'static str,
+    /// How many weights a second a forward pass applies to a token.
+    pub speed: f64,
+    pub free_bytes: f64,
+}
+
+pub fn machine() -> Result<Machine> {
     let backend = DeviceChoice::Auto.open()?.backend;
+    let free_bytes = Memory::of(&backend.device)?.free() as f64;
     let backend =
         backend.at(if backend.has_cpu_kernels() && cpu::int8_is_fast() { Precision::Int8 } else { Precision::Bf16 })?;
-    Ok((backend.device_name(), LINEAR_SHARE * rayon::scope(|_| backend.speed())?))
+    Ok(Machine { device: backend.device_name(), speed: LINEAR_SHARE * rayon::scope(|_| backend.speed())?, free_bytes })
 }

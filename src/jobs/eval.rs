@@ -3,8 +3,9 @@
 use anyhow::{Context as _, Result};
 
 use super::grading::graded_record;
-use super::{Context, Draws, Eval, Generate, Report, Sampling, generate};
-use crate::analysis::{Bootstrap, Estimate};
+use super::select::{Chosen, choose, signatures};
+use super::{Context, Draws, Eval, Generate, Report, Sampling, Selection, generate};
+use crate::analysis::{Bootstrap, Estimate, Twins};
 use crate::domain::Outcome;
 use crate::store::Sources;
 
@@ -18,16 +19,18 @@ impl Eval {
 
 pub fn run(spec: &Eval, context: &mut Context) -> Result<Report> {
     generate::run(&spec.generation(), context)?;
-    let (store, problems) = (context.store, context.choose(&spec.set, &spec.selection, true)?);
-    let is_correct = |row| {
-        let verdict = graded_record(store, &row?, &Sources::default())?.candidate.and_then(|solution| solution.verdict);
+    let store = context.store;
+    let problems = choose(store, &store.set(&spec.name)?, &Selection::default(), |_| Ok(()))?;
+    let is_correct = |problem: &Chosen| {
+        let record = graded_record(store, &problem.rows[0], &Sources::default())?;
+        let verdict = record.candidate.and_then(|solution| solution.verdict);
         anyhow::Ok(verdict.is_some_and(|verdict| verdict.outcome == Outcome::Correct))
     };
-    let correct = store.rows(&store.set(&spec.name)?).map(is_correct).collect::<Result<Vec<_>>>()?;
-    let cells = correct.iter().map(|&correct| [correct, !correct].map(f64::from)).enumerate();
-    let accuracy = Bootstrap::new(correct.len(), spec.selection.seed)
-        .counts(cells)
-        .estimate(|[right, wrong]| right / (right + wrong));
+    let correct = problems.iter().map(is_correct).collect::<Result<Vec<_>>>()?;
+    // Over the same groups and draws as `compare`, so that the two give one interval.
+    let signatures = signatures(store, &problems)?;
+    let (units, count) = Twins::among(&signatures.iter().collect::<Vec<_>>()).numbered();
+    let accuracy = Bootstrap::new(count, 0).mean(units.into_iter().zip(correct.into_iter().map(f64::from)));
     let Estimate { value: accuracy, low, high } = accuracy.context("no problem was solved")?;
     Ok(Report::Evaluated { accuracy, low, high, trained_on: context.trained_on(&spec.model, &problems)? })
 }

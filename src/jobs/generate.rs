@@ -159,5 +159,6 @@ pub(super) fn candidate(sample: &Rollout, model: &str) -> Candidate {
     // A sample of nothing but white space is still a vote, so it becomes one empty step.
     let steps = Some(Splitter::Lines.split(&sample.text)).filter(|steps| !steps.is_empty());
     let steps = steps.unwrap_or_else(|| Steps::join([""], "\n"));
-    Candidate { generator: Some(model.to_owned()), provenance: sample.stop.into(), ..Candidate::new(steps) }
+    let generator = Some(model.to_owned());
+    Candidate { generator, provenance: sample.stop.into(), seed: Some(sample.seed), ..Candidate::new(steps) }
 }

@@ -10,6 +10,9 @@ use crate::model::{Backend, Checkpoint, Decoder, Memory};
 use crate::sampling::Room;
 use crate::training::Limits;
 
+/// For each weight: itself, its gradient and two moments, in f32.
+pub const FULL_TRAINING_BYTES: usize = 16;
+
 const MOST_HALVINGS: u32 = 5;
 
 /// How CUDA, cuBLAS and Metal say it. Their errors' types are lost on the way through candle.

@@ -8,6 +8,7 @@ pub mod doctor;
 mod engines;
 pub mod estimate;
 mod eval;
+pub mod exported;
 pub mod fetch;
 mod generate;
 pub mod grading;

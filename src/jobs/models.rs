@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 
 use super::fetch::fetch;
 use super::{Monitor, PrecisionChoice, memory, precision};
-use crate::domain::{Digest, Precision, Role};
+use crate::domain::{Digest, Frame, Precision, Role};
 use crate::environment::Environment;
 use crate::model::hub::Wanted;
 use crate::model::{
     Backend, Card, Checkpoint, Config, Decoder, DeviceChoice, Encoder, Hardware, Head, Layout, Network, Patch, Scorer,
-    Tokenizer,
+    Template, Tokenizer, trl_separator,
 };
 use crate::sampling::Completer;
 use crate::store::Store;
@@ -90,6 +90,19 @@ impl Found {
         Self { base: self.merged(), base_fingerprint: self.fingerprint, patch: None, ..self }
     }
 
+    /// The prompt of a reward model whose training can go on here, head and all. `None` for any other model.
+    pub(super) fn reward_frame(&self) -> Result<Option<Frame>> {
+        if let Some(card) = &self.card {
+            return Ok((card.role != Role::Policy).then(|| card.frame.clone()));
+        }
+        let is_from_trl = Layout::of(&self.base, &self.name).is_ok_and(|layout| layout == Layout::Trl);
+        if !is_from_trl || trl_separator(&self.base.folder) != "\n" {
+            return Ok(None);
+        }
+        let plain = Template::bare()?.frame(&self.tokenizer)?;
+        Ok(Some(Frame { before: self.tokenizer.bos_before_fresh_text()?, after: String::new(), ..plain }))
+    }
+
     pub(super) fn check_writes(&self) -> Result<()> {
         let writes = self.card.as_ref().is_none_or(|card| card.role == Role::Policy);
         ensure!(writes, "{} is a reward model: it scores solutions, and cannot write them", self.name);
@@ -102,6 +115,7 @@ impl Opener<'_> {
     pub fn find(&self, name: &str) -> Result<Found> {
         let folder = self.folder(name, Wanted::Model)?;
         self.monitor.stage("loading the model")?;
+        self.note_trained_on(name, &folder)?;
         let card = Card::read(&folder)?;
         let (base_fingerprint, base, tokenizer, patch) = match card.as_ref().and_then(|card| card.lora.as_ref()) {
             None => {
@@ -174,7 +188,10 @@ impl Opener<'_> {
         let layout = layout.or(trained_here).map_or_else(|| Layout::of(&checkpoint, &found.name), Ok)?;
         let backend = self.backend(found, device, precision.for_scores(device)?)?;
         let head = layout.head(&checkpoint, &found.tokenizer, &backend)?;
-        let encoder = Encoder { layout, ..Encoder::new(found.tokenizer.clone(), found.card.clone()) };
+        let mut encoder = Encoder { layout, ..Encoder::new(found.tokenizer.clone(), found.card.clone()) };
+        if found.card.is_none() {
+            encoder.separator = trl_separator(&checkpoint.folder);
+        }
         self.scorer_of(self.network(found, backend)?, head, encoder)
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Counts;
 
-/// Its fields stand beside the job's own in JSON. `trained_on` counts the problems that the model was trained on.
+/// Its fields stand beside the job's own in JSON. `trained_on` counts the problems that the model was trained on, as they are or reworded.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Report {
@@ -36,7 +36,7 @@ impl Report {
         let Counts { solutions, tokens, seconds, .. } = counts;
         let seen = |trained_on: usize| match trained_on {
             0 => String::new(),
-            _ => format!("; the model was trained on {trained_on} of these problems"),
+            _ => format!("; the model was trained on {trained_on} of these problems, or on their twins"),
         };
         match self {
             Self::Trained { updates, last, left_out, .. } => {

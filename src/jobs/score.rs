@@ -32,11 +32,9 @@ pub fn run(spec: &Score, context: &mut Context) -> Result<Report> {
         options = ModelOptions::like(device, Some(*precision));
     }
     let mut scorer = opener.scorer(&found, spec.layout, options.device, options.precision)?;
+    let is_from_trl = scorer.encoder.layout == Layout::Trl && found.card.is_none();
     if let Some(separator) = &spec.separator {
-        ensure!(
-            scorer.encoder.layout == Layout::Trl && found.card.is_none(),
-            "--separator is for token classifiers from TRL"
-        );
+        ensure!(is_from_trl, "--separator is for token classifiers from TRL");
         scorer.encoder.separator = separator.replace("\\n", "\n");
     }
     // A layout that the tokenizer cannot write fails here, while the name is still free.
@@ -49,6 +47,7 @@ pub fn run(spec: &Score, context: &mut Context) -> Result<Report> {
         device: backend.device_name().to_owned(),
         precision: backend.precision,
         layout: word(&scorer.encoder.layout),
+        separator: is_from_trl.then(|| scorer.encoder.separator.clone()),
     };
     let source = begun.map_or_else(|| store.new_source(Kind::Scores, &spec.name, origin, Some(context.id)), Ok)?;
     context.counts.solutions = source.info.solutions as u64;

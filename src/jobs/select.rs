@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
+use rayon::prelude::*;
 
 use super::Selection;
 use super::grading::Grader;
+use crate::analysis::{Signature, Twins};
 use crate::domain::{Digest, ProblemId};
 use crate::filter::Filter;
 use crate::store::{Entry, Problem, Row, Set, Sources, Store};
@@ -76,6 +78,15 @@ pub fn distinct(rows: &[Row]) -> impl Iterator<Item = &Entry> {
     rows.iter().filter_map(|row| row.entry.as_ref()).filter(move |entry| seen.insert(entry.solution))
 }
 
+/// Each sample once. Two runs with one seed draw the same samples, whereas a text that two seeds gave counts twice.
+pub fn independent(rows: &[Row]) -> impl Iterator<Item = &Entry> {
+    let mut seen = HashSet::new();
+    let is_new = move |entry: &&Entry| {
+        entry.seed.is_none_or(|seed| seen.insert((entry.solution, seed, entry.generator.clone())))
+    };
+    rows.iter().filter_map(|row| row.entry.as_ref()).filter(is_new)
+}
+
 /// Where a thing falls in a seeded shuffle. It comes from content, so a draw is the same in every workspace.
 pub fn shuffled(seed: u64, content: Digest) -> Digest {
     Digest::of([&seed.to_le_bytes()[..], &content.bytes()])
@@ -128,9 +139,17 @@ impl super::Context<'_> {
         Ok(chosen)
     }
 
-    /// How many of these problems the model was trained on.
+    /// How many of these problems the model was trained on, as they are or reworded.
     pub(super) fn trained_on(&self, model: &str, problems: &[Chosen]) -> Result<usize> {
         let trained = self.store.trained_on(model)?;
-        Ok(problems.iter().filter(|one| trained.binary_search(&one.rows[0].problem).is_ok()).count())
+        if trained.is_empty() {
+            return Ok(0);
+        }
+        let signatures = signatures(self.store, problems)?;
+        Ok(Twins::overlap(&signatures.iter().collect::<Vec<_>>(), &trained).total())
     }
+}
+
+pub fn signatures(store: &Store, problems: &[Chosen]) -> Result<Vec<Signature>> {
+    problems.par_iter().map(|chosen| Ok(Signature::of(&chosen.problem(store)?.text))).collect()
 }

@@ -132,7 +132,7 @@ pub struct Score {
     /// How the model wants a solution written out [default: told from its weights and its name]
     #[arg(long)]
     pub layout: Option<Layout>,
-    /// What follows each step, for a token classifier from TRL [default: \n]
+    /// What follows each step, for a token classifier from TRL [default: as its training_args.bin says, else \n]
     #[arg(long, value_name = "TEXT")]
     pub separator: Option<String>,
     #[command(flatten)]

@@ -10,6 +10,8 @@ use super::folder::write_json;
 use crate::domain::{Digest, Frame, Role};
 
 const FILE: &str = "stepherd.json";
+/// Beside the card of an exported model.
+pub const TRAINED_ON_FILE: &str = "trained_on.json";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Card {

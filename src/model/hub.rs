@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Weights;
+use super::layout::TRAINING_ARGUMENTS;
 use super::tokenizer_files::{LEGACY_FILES, VOCABULARIES};
 use super::weights::{FILES, index_of, shards};
 
@@ -99,7 +100,11 @@ impl<T: RepoType> Repository<'_, T> {
         if !has_setting("added_tokens_decoder") {
             LEGACY_FILES.iter().try_for_each(|name| self.optional(name, self.offline).map(drop))?;
         }
-        self.optional("stepherd.json", true)?;
+        if self.optional("stepherd.json", true)?.is_some() {
+            self.optional(super::TRAINED_ON_FILE, true)?;
+        } else if config.contains("ForTokenClassification") {
+            self.optional(TRAINING_ARGUMENTS, self.offline)?;
+        }
         self.vocabulary()?;
         if weights {
             self.weights()?;
@@ -166,7 +171,9 @@ fn check_file(path: &Path, promised: u64) -> Result<()> {
     let size = path.metadata()?.len();
     ensure!(promised == 0 || size == promised, "it has {size} bytes, and should have {promised}");
     match path.extension().and_then(|ending| ending.to_str()) {
-        Some("safetensors" | "bin") => Weights::open(vec![path.to_owned()]).map(drop),
+        Some("safetensors" | "bin") if !path.ends_with(TRAINING_ARGUMENTS) => {
+            Weights::open(vec![path.to_owned()]).map(drop)
+        }
         Some("json") => Ok(serde_json::from_slice::<serde::de::IgnoredAny>(&fs::read(path)?).map(drop)?),
         _ => {
             let mut start = Vec::new();

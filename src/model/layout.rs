@@ -2,6 +2,7 @@
 //!
 //! Positions are tracked as the text is built. Searching for a tag's token would also find it in users' text.
 
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,7 +13,10 @@ use super::chat::{self, HOLE};
 use super::tokenizer::Piece::{self, Fixed, User};
 use super::tokenizer_files::optional_object;
 use super::{Backend, Card, Checkpoint, Head, Sequence, Tokenizer};
-use crate::domain::Role;
+use crate::domain::{Aggregate, Role};
+
+/// The settings that a `transformers` trainer saves beside its model.
+pub(super) const TRAINING_ARGUMENTS: &str = "training_args.bin";
 
 const QWEN_SYSTEM: &str = "Please reason step by step, and put your final answer within \\boxed{}.";
 
@@ -54,6 +58,14 @@ impl Layout {
         })
     }
 
+    /// How its makers turn a solution's step scores into one.
+    pub fn aggregate(self) -> Aggregate {
+        match self {
+            Self::Rlhflow | Self::Skywork => Aggregate::Mean,
+            Self::MathShepherd | Self::Qwen | Self::Trl => Aggregate::Lowest,
+        }
+    }
+
     pub fn head(self, checkpoint: &Checkpoint, tokenizer: &Tokenizer, backend: &Backend) -> Result<Head> {
         let token = |text| tokenizer.encode(text)?.pop().context("the tokenizer has no + or no -");
         match self {
@@ -63,6 +75,20 @@ impl Layout {
             Self::Trl => Head::classifier(checkpoint, "score", None, backend),
         }
     }
+}
+
+/// What followed each step when TRL trained the model in `folder`. It is a newline unless its saved settings say otherwise.
+pub fn trl_separator(folder: &Path) -> String {
+    // They are a pickle of Python classes, in an uncompressed zip. A string there is `X`, its length and its bytes.
+    static FIELD: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+        regex::bytes::Regex::new(r"(?s-u)step_separator(?:q.|r.{4})X(.)\x00{3}").expect("the pattern is valid")
+    });
+    let find = |pickle: Vec<u8>| {
+        let field = FIELD.captures(&pickle)?;
+        let value = pickle[field.get(0)?.end()..].get(..usize::from(field[1][0]))?;
+        String::from_utf8(value.to_vec()).ok()
+    };
+    std::fs::read(folder.join(TRAINING_ARGUMENTS)).ok().and_then(find).unwrap_or_else(|| "\n".to_owned())
 }
 
 /// Whether a released model gives one number for a whole text. Its head can have the very names that a PRM's has.

@@ -147,7 +147,7 @@ impl Tokenizer {
     }
 
     /// BOS, written so that what follows is tokenised as if it stood alone.
-    pub(super) fn bos_before_fresh_text(&self) -> Result<String> {
+    pub fn bos_before_fresh_text(&self) -> Result<String> {
         before_fresh_text(&self.tokenizer, self.bos_token())
     }
 

@@ -1,11 +1,85 @@
 //! An audit's tables.
 
-use super::{Cell, Chart, Series, Table};
-use crate::analysis::audit::{Audit, Confusion, Figure, Group, Rates};
+use serde_json::{Value, json};
 
-pub fn audit_tables(audit: &Audit, judged: &str, problems: usize) -> Vec<Table> {
+use super::{Cell, Chart, Series, Table};
+use crate::analysis::Estimate;
+use crate::analysis::audit::{Audit, Confusion, Figures, Group, Metric, Rates};
+use crate::text::counted;
+
+/// One source's figures less another's.
+pub struct Lead {
+    pub source: String,
+    pub against: String,
+    pub differences: Vec<(Metric, Option<Estimate>)>,
+}
+
+impl Lead {
+    pub fn to_json(&self) -> impl Iterator<Item = Value> {
+        self.differences.iter().filter_map(|&(metric, difference)| {
+            let Estimate { value, low, high } = difference?;
+            Some(json!({
+                "source": self.source, "against": self.against, "figure": metric,
+                "difference": value, "low": low, "high": high,
+            }))
+        })
+    }
+}
+
+/// A column of figures, and the cases that its cells open.
+type Column<'a> = (&'a str, &'a Figures, Option<&'a str>);
+
+/// First errors, and then steps. `first` is the audit of the first of the `sources`.
+pub fn headline_tables(sources: &[(&str, &Figures)], first: &Audit, outcome_alone: Option<&Figures>) -> Vec<Table> {
+    let mut columns: Vec<Column> = sources.iter().map(|&(name, figures)| (name, figures, None)).collect();
+    columns[0].2 = Some("differ");
+    columns.extend(outcome_alone.map(|figures| ("Outcome alone", figures, None)));
+    if sources.len() == 1 {
+        columns.push(("Without terminal steps", &first.without_terminal, Some("differ-before-end")));
+    }
+
+    let header: Vec<_> = [""].into_iter().chain(columns.iter().map(|(name, ..)| *name)).collect();
+    let row = |title: &str, cell: &dyn Fn(&Figures) -> Cell| -> Vec<Cell> {
+        let cells = columns.iter().map(|(_, figures, cases)| Cell { cases: cases.map(str::to_owned), ..cell(figures) });
+        [title.into()].into_iter().chain(cells).collect()
+    };
+    let metric_rows = |about_first_errors: bool| {
+        let metrics = first.all.metrics().filter(move |metric| metric.is_about_first_errors() == about_first_errors);
+        metrics.map(|metric| row(metric.title(), &|figures| metric_cell(figures, metric)))
+    };
+    let solutions = row("Solutions", &|figures| Cell::count(figures.first_error_solutions));
+    let steps = row("Steps", &|figures| Cell::count(figures.steps));
+    let mut coverage = vec!["Coverage".into(), Cell::from(format!("{:.1}", 100.0 * first.coverage)).opening("unknown")];
+    coverage.resize(header.len(), Cell::default());
+    let steps_title = format!("Steps of {}, with 95% intervals", counted(first.all.problems, "problem"));
     vec![
-        figures(audit, problems),
+        Table::new("First errors, with 95% intervals", &header, metric_rows(true).chain([solutions])),
+        Table::new(&steps_title, &header, metric_rows(false).chain([steps, coverage])),
+    ]
+}
+
+fn metric_cell(figures: &Figures, metric: Metric) -> Cell {
+    let estimate = figures.get(metric);
+    let show = if metric.is_percentage() { Cell::percent } else { Cell::ratio };
+    show(estimate.ok()).or_else(estimate.err().unwrap_or_default())
+}
+
+/// A row for each pair, with the main figures.
+pub fn leads_table(title: &str, leads: &[Lead]) -> Table {
+    const SHOWN: [Metric; 3] = [Metric::FirstErrorF1, Metric::BalancedAccuracy, Metric::Auc];
+    let row = |lead: &Lead| {
+        let shown = lead.differences.iter().filter(|(metric, _)| SHOWN.contains(metric));
+        let cells = shown.map(|&(metric, difference)| match metric.is_percentage() {
+            true => Cell::points(difference),
+            false => Cell::signed_ratio(difference),
+        });
+        [format!("{} − {}", lead.source, lead.against).into()].into_iter().chain(cells).collect()
+    };
+    Table::new(title, &[&["Sources"], &SHOWN.map(Metric::title)[..]].concat(), leads.iter().map(row))
+}
+
+pub fn breakdown_tables(audit: &Audit, judged: &str) -> Vec<Table> {
+    vec![
         confusion(audit, judged),
         by_n(audit),
         reasons(audit),
@@ -15,27 +89,6 @@ pub fn audit_tables(audit: &Audit, judged: &str, problems: usize) -> Vec<Table> 
     ]
 }
 
-fn figures(audit: &Audit, problems: usize) -> Table {
-    let cell = |figure: &Figure| {
-        let show = if figure.name.ends_with("auc") || figure.name == "kappa" { Cell::ratio } else { Cell::percent };
-        show(figure.estimate.ok()).or_else(figure.estimate.err().unwrap_or_default())
-    };
-    let row = |title: &str, all: Cell, before: Cell| {
-        vec![title.into(), all.opening("differ"), before.opening("differ-before-end")]
-    };
-    let counts = row("Steps", Cell::count(audit.all.steps), Cell::count(audit.without_terminal.steps));
-    let coverage =
-        vec!["Coverage".into(), Cell::from(format!("{:.1}", 100.0 * audit.coverage)).opening("unknown"), "".into()];
-    let figures = audit
-        .all
-        .figures
-        .iter()
-        .zip(&audit.without_terminal.figures)
-        .map(|(all, before)| row(all.title, cell(all), cell(before)));
-    let title = format!("Agreement over {problems} problems, with 95% intervals");
-    Table::new(&title, &["", "All steps", "Without terminal steps"], figures.chain([counts, coverage]))
-}
-
 fn confusion(audit: &Audit, judged: &str) -> Table {
     let mut cells = audit
         .all
@@ -43,7 +96,7 @@ fn confusion(audit: &Audit, judged: &str) -> Table {
         .cells()
         .into_iter()
         .zip(Confusion::NAMES)
-        .map(|(count, name)| Cell::count(count as usize).opening(name));
+        .map(|(count, name)| Cell::from(((10.0 * count).round() / 10.0).to_string()).opening(name));
     let rows =
         ["Truly good", "Truly bad"].map(|name| [name.into()].into_iter().chain(cells.by_ref().take(2)).collect());
     Table::new(&format!("What {judged} calls each step"), &["", "Good", "Bad"], rows)
@@ -59,7 +112,7 @@ fn rates(name: String, rates: &Rates, cases: &str) -> Vec<Cell> {
 }
 
 fn by_n(audit: &Audit) -> Table {
-    let line = |name: &str, rate: fn(&Rates) -> Option<crate::analysis::Estimate>| {
+    let line = |name: &str, rate: fn(&Rates) -> Option<Estimate>| {
         let points = audit.by_n.iter().zip(0..).filter_map(|(at, x)| Some((x.into(), 100.0 * rate(&at.rates)?.value)));
         Series { name: name.to_owned(), points: points.collect() }
     };

@@ -6,7 +6,7 @@ mod markup;
 
 use serde::{Deserialize, Serialize};
 
-pub use audit::audit_tables;
+pub use audit::{Lead, breakdown_tables, headline_tables, leads_table};
 pub use markup::{Format, columns};
 
 use crate::analysis::Estimate;
@@ -88,6 +88,11 @@ impl Cell {
 
     pub fn ratio(estimate: Option<Estimate>) -> Self {
         Self::of(estimate, |value| format!("{value:.3}"))
+    }
+
+    /// A difference of two ratios.
+    pub fn signed_ratio(estimate: Option<Estimate>) -> Self {
+        Self::of(estimate, |value| format!("{value:+.3}"))
     }
 
     fn of(estimate: Option<Estimate>, show: fn(f64) -> String) -> Self {

@@ -106,7 +106,7 @@ requests! {
     /// A new set of the chosen problems of `sets`. `command` is recorded as its origin.
     Combine { sets: Vec<String>, selection: Selection, name: Name, command: String } -> SetInfo;
     /// Deals a set's problems to new sets, in these proportions.
-    Split { set: String, parts: Vec<(Name, f64)>, by: Grouping, seed: u64, command: String } -> Vec<SetInfo>;
+    Split { set: String, parts: Vec<(Name, f64)>, by: Grouping, seed: u64, command: String } -> Dealt;
 
     /// Adds the solution, and one that goes on from its `step` as the rollout does, to the set `into`.
     Keep { solution: String, step: usize, edit: Option<Edit>, rollout: Rollout, completer: String, into: Name } -> Kept;
@@ -127,7 +127,7 @@ requests! {
     /// A what-if of this step is about to be asked for.
     Prepare { spec: Try, environment: Environment } -> ();
     /// Its output is the reply as it stands, again and again.
-    WhatIf { spec: Try, reviewer: String, environment: Environment } -> Trial;
+    WhatIf { spec: Try, environment: Environment } -> Trial;
 
     /// Where this person left the workbench, and the saved filters.
     OpenDesk { reviewer: String } -> (Option<serde_json::Value>, Vec<String>);
@@ -146,8 +146,8 @@ requests! {
     Judge { session: Session, solution: SolutionId, step: usize, verdict: Judgement, kind: ReviewKind, note: Option<String> } -> ();
     /// The steps and the solutions that the reviewer has judged in this queue.
     ReviewProgress { session: Session } -> [usize; 2];
-    /// This person has been shown these solutions' machine labels.
-    Shown { reviewer: String, solutions: Vec<SolutionId> } -> ();
+    /// This account has been shown these solutions' machine labels.
+    Shown { solutions: Vec<SolutionId> } -> ();
 
     Mark { solution: String, step: usize, verdict: Judgement, reviewer: String, note: Option<String>, kind: ReviewKind } -> Review;
     /// `id` is a problem's, or one of its solutions'. It gives the gold that was there.
@@ -304,4 +304,11 @@ pub struct Change {
     pub step: usize,
     pub before: StepLabel,
     pub after: StepLabel,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Dealt {
+    pub sets: Vec<SetInfo>,
+    /// The size of a group of twins that held over half of the problems, and so was not kept together.
+    pub broken_up: Option<usize>,
 }

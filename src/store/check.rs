@@ -130,6 +130,9 @@ impl Checker<'_> {
         self.each(&HISTORY, |_, _| Ok(()))?;
         self.each(&STALE, |_, _| Ok(()))?;
         self.each(&POINTS, |_, _| Ok(()))?;
+        self.each(&OUTSIDE_MODELS, |_, _| Ok(()))?;
+        self.each(&OUTSIDE_PROBLEMS, |_, _| Ok(()))?;
+        self.each(&INHERITED, |_, _| Ok(()))?;
         self.each(&CURSORS, |_, _| Ok(()))?;
         self.each(&SHOWN, |_, _| Ok(()))?;
         self.each(&OVERRIDES, |_, _| Ok(()))?;

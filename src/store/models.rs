@@ -8,7 +8,14 @@ use anyhow::{Context, Result};
 use super::kv::{Batch, Key};
 use super::schema::*;
 use super::{Kind, Store};
+use crate::analysis::Signature;
 use crate::domain::{ModelInfo, Point};
+
+pub struct TrainedOn {
+    pub problems: Vec<Key>,
+    /// Those of the model that it started from, and of the one that rewarded it.
+    pub inherited: Vec<Signature>,
+}
 
 impl Store {
     pub fn model(&self, name: &str) -> Result<Model> {
@@ -30,7 +37,7 @@ impl Store {
         &self,
         job: Key,
         info: ModelInfo,
-        problems: &[Key],
+        trained_on: &TrainedOn,
         write: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
         let (parent, last) = (self.models_folder(job), self.model_of(job)?);
@@ -50,7 +57,7 @@ impl Store {
         let mut batch = Batch::default();
         if last.is_none() {
             self.check_free(Kind::Model, &info.name)?;
-            batch.put(&TRAINED_ON, job, &problems.to_vec())?;
+            batch.put(&TRAINED_ON, job, &trained_on.problems)?.put(&INHERITED, job, &trained_on.inherited)?;
         }
         batch.put(&MODELS, job, &Model { job, info, folder: folder.clone() })?;
         self.kv.apply(batch)?;
@@ -58,13 +65,12 @@ impl Store {
         clear_but(&parent, Some(&folder))
     }
 
-    /// The problems that a model, or any that it came from or was rewarded by, was trained on. None for a name from elsewhere.
-    pub fn trained_on(&self, name: &str) -> Result<Vec<Key>> {
-        self.model(name).map_or(Ok(Vec::new()), |model| self.kv.expect(&TRAINED_ON, model.job))
-    }
-
     pub fn put_point(&self, job: Key, point: &Point) -> Result<()> {
         self.kv.put(&POINTS, (job, point.update), point)
+    }
+
+    pub fn point(&self, job: Key, update: u32) -> Result<Point> {
+        self.kv.expect(&POINTS, (job, update))
     }
 
     /// Those after the first `skip`.

@@ -23,17 +23,16 @@ impl Store {
         self.kv.sync()
     }
 
-    /// Records that this person's reviews of the solution can no longer be blind.
-    pub fn mark_shown(&self, reviewer: &str, solution: SolutionId) -> Result<()> {
-        if self.was_shown(reviewer, solution)? {
-            Ok(())
-        } else {
-            self.kv.put_quietly(&SHOWN, sighting_id(reviewer, solution), &())
-        }
+    /// Records that this account's reviews of the solution can no longer be blind, whatever name they are under.
+    pub fn mark_shown(&self, solution: SolutionId) -> Result<()> {
+        let id = sighting_id(&account(), solution);
+        if self.kv.contains(&SHOWN, id)? { Ok(()) } else { self.kv.put_quietly(&SHOWN, id, &()) }
     }
 
+    /// `reviewer` finds what format 2 recorded.
     pub fn was_shown(&self, reviewer: &str, solution: SolutionId) -> Result<bool> {
-        self.kv.contains(&SHOWN, sighting_id(reviewer, solution))
+        let was_shown_to = |viewer: &str| self.kv.contains(&SHOWN, sighting_id(viewer, solution));
+        Ok(was_shown_to(&account())? || was_shown_to(reviewer)?)
     }
 
     pub fn cursor(&self, queue: Digest) -> Result<u32> {
@@ -83,6 +82,11 @@ fn response_id(problem: ProblemId, response: &str) -> Digest {
     Digest::of([&problem.0.bytes()[..], response.split_whitespace().collect::<Vec<_>>().join(" ").as_bytes()])
 }
 
-fn sighting_id(reviewer: &str, solution: SolutionId) -> Digest {
-    Digest::of([reviewer.as_bytes(), &solution.0.bytes()])
+/// A server answers only the account that it runs as.
+fn account() -> String {
+    format!("account {}", rustix::process::getuid().as_raw())
+}
+
+fn sighting_id(viewer: &str, solution: SolutionId) -> Digest {
+    Digest::of([viewer.as_bytes(), &solution.0.bytes()])
 }

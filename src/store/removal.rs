@@ -33,8 +33,14 @@ impl Store {
                 Kind::Set => batch.remove(&SETS, self.set(name)?.key),
                 Kind::Labels | Kind::Scores => batch.remove(kind.sources(), self.source(*kind, name)?.key),
                 Kind::Model => {
-                    let job = self.model(name)?.job;
-                    batch.remove(&MODELS, job).remove(&TRAINED_ON, job).put(&REMOVED, job, &())?
+                    let model = self.model(name)?;
+                    self.stage_lineage_of_removed(&mut batch, &model)?;
+                    let job = model.job;
+                    batch.remove(&MODELS, job).remove(&TRAINED_ON, job).remove(&INHERITED, job).put(
+                        &REMOVED,
+                        job,
+                        &(),
+                    )?
                 }
             };
         }

@@ -4,6 +4,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::kv::{Key, Table};
+use crate::analysis::Signature;
 use crate::domain::{
     Digest, Evidence, GoldSource, Labelling, Metadata, ModelInfo, Override, Point, ProblemId, Provenance, Review,
     Rollout, SetInfo, SourceInfo, Steps,
@@ -58,6 +59,12 @@ pub const HISTORY: Table<((Key, Key), u32), Option<LabelRecord>> = Table::new(b'
 pub const MODELS: Table<Key, Model> = Table::new(b'M');
 pub const TRAINED_ON: Table<Key, Vec<Key>> = Table::new(b'm');
 pub const POINTS: Table<(Key, u32), Point> = Table::new(b't');
+/// By the job that trains a model: the problems of those that it started from or was rewarded by.
+pub const INHERITED: Table<Key, Vec<Signature>> = Table::new(b'i');
+/// Models that things here were made with, and that are not here: removed ones, and exported folders.
+pub const OUTSIDE_MODELS: Table<Key, OutsideModel> = Table::new(b'O');
+/// By such a model: the problems that it was trained on, which need not be in the workspace.
+pub const OUTSIDE_PROBLEMS: Table<Key, Vec<Signature>> = Table::new(b'g');
 /// Models that have been removed, and whose files may still be there.
 pub const REMOVED: Table<Key, ()> = Table::new(b'x');
 
@@ -70,7 +77,7 @@ pub const ROLLOUTS: Table<(Key, u32), Rollout> = Table::new(b'r');
 pub const REVIEWS: Table<(Key, Key), StoredReview> = Table::new(b'v');
 /// By a hash of a reviewer's name and a queue's: where they have got to in it.
 pub const CURSORS: Table<Digest, u32> = Table::new(b'q');
-/// By a hash of a reviewer's name and a solution's id: they have been shown its machine labels.
+/// By a hash of an account and a solution's id: it has been shown the machine labels. Format 2 has reviewers' names.
 pub const SHOWN: Table<Digest, ()> = Table::new(b'w');
 /// By a hash of a problem's id and a response's text.
 pub const OVERRIDES: Table<Digest, Override> = Table::new(b'o');
@@ -187,6 +194,8 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generator: Option<String>,
     pub provenance: Provenance,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u32>,
     /// By source, where a file said something else of this appearance than of the first. So are `scores`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<(Key, Labelling)>,
@@ -228,6 +237,16 @@ pub struct Model {
     /// Its files, within `models/JOB`.
     #[serde(deserialize_with = "folder_within")]
     pub folder: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OutsideModel {
+    pub key: Key,
+    pub name: String,
+    /// A key from when the name stopped meaning it.
+    pub until: Option<Key>,
+    /// The reward model of its PPO run.
+    pub rewarded_by: Option<String>,
 }
 
 fn folder_within<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {

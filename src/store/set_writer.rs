@@ -261,7 +261,7 @@ impl<'a> SetWriter<'a> {
     }
 
     fn entry(&mut self, problem_id: ProblemId, problem: Key, candidate: Candidate) -> Result<Entry> {
-        let Candidate { steps, generator, provenance, mut labels, scores, reviews, verdict: _ } = candidate;
+        let Candidate { steps, generator, provenance, seed, mut labels, scores, reviews, verdict: _ } = candidate;
         let (store, count) = (self.bulk.store, steps.len());
         let id = SolutionId::of(problem_id, steps.iter()).0;
         let (solution, steps) = match find(store, &self.solutions, &SOLUTION_INDEX, id)? {
@@ -280,7 +280,7 @@ impl<'a> SetWriter<'a> {
         }
         let labels = self.labels.add(&mut self.bulk, &self.set.info, solution, labels)?;
         let scores = self.scores.add(&mut self.bulk, &self.set.info, solution, scores)?;
-        Ok(Entry { solution, steps, generator, provenance, labels, scores })
+        Ok(Entry { solution, steps, generator, provenance, seed, labels, scores })
     }
 
     /// Adds the reviews that are new. Labels named `human` that come with none stand as the set's own reviews.

@@ -9,6 +9,7 @@ use super::read::{Problems, Read};
 use super::{CASES, Case, Compare, Findings, GoOn, Study};
 use crate::domain::{Outcome, Provenance};
 use crate::jobs::grading::Grader;
+use crate::jobs::select::independent;
 use crate::report::{Cell, Sheet, Table};
 use crate::store::{Key, Store};
 
@@ -29,14 +30,16 @@ impl<'a> Compared<'a> {
     pub fn read(spec: &'a Compare, store: &Store, go_on: GoOn) -> Result<Self> {
         let read = |set: &String| {
             Problems::read(store, set, &spec.scope, go_on, |problem, rows| {
-                let (grader, mut correct, mut answers) =
-                    (Grader::new(store, &problem.text, problem.gold.clone()), 0, true);
-                for entry in rows.iter().filter_map(|row| row.entry.as_ref()) {
+                let grader = Grader::new(store, &problem.text, problem.gold.clone());
+                let mut outcomes = Vec::new();
+                let mut answers = true;
+                for entry in independent(rows) {
                     let verdict = grader.verdict(store.steps(entry)?.text(), entry.provenance)?;
-                    correct += u32::from(verdict.outcome == Outcome::Correct);
+                    outcomes.push(f64::from(verdict.outcome == Outcome::Correct));
                     answers &= verdict.answer.is_some() && entry.provenance != Provenance::Prompted;
                 }
-                Ok(problem.gold.as_ref().map(|_| Attempt { accuracy: f64::from(correct) / rows.len() as f64, answers }))
+                let accuracy = outcomes.iter().sum::<f64>() / outcomes.len() as f64;
+                Ok(problem.gold.as_ref().map(|_| Attempt { accuracy, answers }))
             })
         };
         let sets = spec.sets.iter().map(read).collect::<Result<Vec<_>>>()?;
@@ -65,7 +68,8 @@ impl<'a> Compared<'a> {
                 (first.unit, own.value.accuracy - first.value.accuracy, first.value.answers && own.value.answers)
             });
             let change = |all: bool| {
-                bootstrap.mean(gains.clone().filter(|gain| all || gain.2).map(|(unit, gain, _)| (unit, gain)))
+                bootstrap
+                    .mean_difference(gains.clone().filter(|gain| all || gain.2).map(|(unit, gain, _)| (unit, gain)))
             };
             let (change, stated, both) = (change(true), change(false), gains.clone().filter(|gain| gain.2).count());
             let [won, lost] = [1.0, -1.0].map(|sign| gains.clone().filter(|gain| sign * gain.1 > 0.0).count());
@@ -74,7 +78,7 @@ impl<'a> Compared<'a> {
                 "both_answer": both, "change_where_both_answer": stated,
             }));
             accuracies.push(vec![name.clone().into(), Cell::percent(accuracy).opening(format!("missed:{name}"))]);
-            notes.extend(self.sets[index].leak(store, &origin)?);
+            notes.extend(self.sets[index].leaks(&self.sets[index].generators(store)?));
             if index > 0 {
                 let [to_won, to_lost] = ["won", "lost"].map(|word| format!("{word}:{name}"));
                 let stated = Cell {

@@ -3,6 +3,8 @@
 mod agreement;
 mod audit;
 mod compare;
+mod judged;
+mod processbench;
 mod read;
 mod spec;
 mod verify;
@@ -10,7 +12,7 @@ mod verify;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use spec::{Agreement, Audit, Compare, Grouping, Scope, Study, Verify};
+pub use spec::{Agreement, Audit, Compare, Grouping, ProcessBench, Scope, Study, Verify};
 
 use crate::domain::{HUMAN, Origin, SolutionId};
 use crate::report::Sheet;
@@ -50,6 +52,7 @@ impl Study {
             Self::Audit(spec) => audit::Audited::read(spec, store, go_on)?.findings(store),
             Self::Agreement(spec) => agreement::Voted::read(spec, store, go_on)?.findings(store),
             Self::Compare(spec) => compare::Compared::read(spec, store, go_on)?.findings(store),
+            Self::ProcessBench(spec) => processbench::Subsets::read(spec, store, go_on)?.findings(store),
         }
     }
 
@@ -60,6 +63,7 @@ impl Study {
             Self::Audit(spec) => audit::Audited::read(spec, store, go_on)?.cases(cell, store)?,
             Self::Agreement(spec) => agreement::Voted::read(spec, store, go_on)?.cases(cell),
             Self::Compare(spec) => compare::Compared::read(spec, store, go_on)?.cases(cell),
+            Self::ProcessBench(spec) => processbench::Subsets::read(spec, store, go_on)?.cases(cell, store)?,
         };
         ensure!(!cases.is_empty(), "no case is counted under {cell:?}: `--help` lists the names of the cells");
         Ok(cases)
@@ -81,9 +85,9 @@ impl Study {
         let reviewed = labels.first().is_some_and(|first| first == HUMAN);
         let mut studies = Vec::from_iter((stored.info.solutions > 0).then(|| Self::Verify(Verify::of(set))));
         for (rank, truth) in labels.iter().enumerate() {
-            let judged = labels[rank + 1..].iter().map(|name| Audit { labels: Some(name.clone()), ..Audit::of(set) });
+            let judged = labels[rank + 1..].iter().map(|name| Audit { labels: vec![name.clone()], ..Audit::of(set) });
             for audit in judged
-                .chain(covering.score_names().into_iter().map(|name| Audit { scores: Some(name), ..Audit::of(set) }))
+                .chain(covering.score_names().into_iter().map(|name| Audit { scores: vec![name], ..Audit::of(set) }))
             {
                 studies.extend(match truth == HUMAN {
                     true => vec![Self::Audit(audit.clone()), Self::Audit(Audit { picked: true, ..audit })],

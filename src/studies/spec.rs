@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::template_of;
-use crate::domain::{Aggregate, Digest, Kind, ProblemId};
+use crate::analysis::{Signature, Twins};
+use crate::domain::{Aggregate, Kind};
 use crate::filter::Filter;
 use crate::jobs::between;
 
@@ -15,20 +15,24 @@ pub enum Study {
     Audit(Audit),
     Agreement(Agreement),
     Compare(Compare),
+    ProcessBench(ProcessBench),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Grouping {
-    /// Problems that differ only in names and numbers stay together
+    /// Twins stay together: problems that differ only in names and numbers, or in a few words
+    #[default]
     Template,
     /// Each problem goes its own way, with all its solutions
-    #[default]
     Problem,
 }
 
 impl Grouping {
-    pub fn group(self, problem: &str) -> Digest {
-        if self == Self::Template { Digest::of([template_of(problem)]) } else { ProblemId::spaceless(problem).0 }
+    pub fn groups(self, problems: &[&Signature]) -> Twins {
+        match self {
+            Self::Template => Twins::among(problems),
+            Self::Problem => Twins { groups: problems.iter().map(|problem| problem.id.0).collect(), broken_up: None },
+        }
     }
 }
 
@@ -38,7 +42,7 @@ pub struct Scope {
     #[arg(long = "where", value_name = "FILTER")]
     pub filter: Option<Filter>,
     /// What is resampled for the intervals
-    #[arg(long, default_value = "problem")]
+    #[arg(long, default_value = "template")]
     pub by: Grouping,
     /// Decides every random draw
     #[arg(long, default_value_t = 0)]
@@ -52,27 +56,27 @@ pub struct Verify {
     /// Scores to choose by [default: all that score every solution]
     #[arg(long, value_name = "S", value_delimiter = ',')]
     pub scores: Vec<String>,
-    /// How a solution's step scores become one
-    #[arg(long, default_value = "lowest")]
-    pub aggregate: Aggregate,
+    /// How a solution's step scores become one [default: as the model's makers do, else lowest]
+    #[arg(long)]
+    pub aggregate: Option<Aggregate>,
     #[command(flatten)]
     pub scope: Scope,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
-#[command(group = clap::ArgGroup::new("judged").required(true))]
+#[command(group = clap::ArgGroup::new("judged").required(true).multiple(true))]
 #[command(
     after_help = "Cells for --cases: differ, differ-before-end, unknown, good-as-good, good-as-bad, bad-as-good, \
-bad-as-bad (the truth first), position:N, generator:NAME, reason:NAME and tenth:N."
+bad-as-bad (the truth first), position:N, generator:NAME, reason:NAME, tenth:N and disputed. They are the first source's."
 )]
 pub struct Audit {
     pub set: String,
-    /// The labels to judge
-    #[arg(long, value_name = "L", group = "judged")]
-    pub labels: Option<String>,
+    /// The labels to judge. Several sources are judged on the same steps, with their paired differences
+    #[arg(long, value_name = "L", group = "judged", value_delimiter = ',')]
+    pub labels: Vec<String>,
     /// The scores to judge
-    #[arg(long, value_name = "S", group = "judged")]
-    pub scores: Option<String>,
+    #[arg(long, value_name = "S", group = "judged", value_delimiter = ',')]
+    pub scores: Vec<String>,
     /// The labels to take as the truth [default: the reviews from this set's random queue]
     #[arg(long, value_name = "TRUTH")]
     pub against: Option<String>,
@@ -117,9 +121,42 @@ pub struct Compare {
     pub scope: Scope,
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
+#[command(group = clap::ArgGroup::new("judged").required(true))]
+#[command(after_help = "`stepherd run processbench --with model=M` imports the subsets, scores them and runs this.
+Cells for --cases: missed:SET.")]
+pub struct ProcessBench {
+    /// The subsets, GSM8K's first. Each one's truth is the labels that were imported with it
+    #[arg(required = true, value_name = "SET")]
+    pub sets: Vec<String>,
+    /// The scores to judge
+    #[arg(long, value_name = "S", group = "judged")]
+    pub scores: Option<String>,
+    /// The labels to judge, such as a judge's
+    #[arg(long, value_name = "L", group = "judged", conflicts_with_all = ["threshold", "fit"])]
+    pub labels: Option<String>,
+    /// A score at or above this is good [default: 0.5 for a PRM that classifies steps, else as --fit]
+    #[arg(long, value_name = "T", allow_negative_numbers = true, value_parser = |text: &str| between(text, -1e12, 1e12))]
+    pub threshold: Option<f64>,
+    /// Take the threshold with the best F1 on the first subset
+    #[arg(long, conflicts_with = "threshold")]
+    pub fit: bool,
+    #[command(flatten)]
+    pub scope: Scope,
+}
+
+impl ProcessBench {
+    pub(super) fn judged(&self) -> (Kind, &str) {
+        match &self.labels {
+            Some(labels) => (Kind::Labels, labels),
+            None => (Kind::Scores, self.scores.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
 impl Verify {
     pub(super) fn of(set: &str) -> Self {
-        Self { set: set.to_owned(), scores: Vec::new(), aggregate: Aggregate::Lowest, scope: Scope::default() }
+        Self { set: set.to_owned(), scores: Vec::new(), aggregate: None, scope: Scope::default() }
     }
 }
 
@@ -129,8 +166,8 @@ impl Audit {
         let (set, scope) = (set.to_owned(), Scope::default());
         Self {
             set,
-            labels: None,
-            scores: None,
+            labels: Vec::new(),
+            scores: Vec::new(),
             against: None,
             picked: false,
             threshold: None,
@@ -140,8 +177,9 @@ impl Audit {
         }
     }
 
-    pub(super) fn judged(&self) -> &str {
-        self.labels.as_deref().or(self.scores.as_deref()).unwrap_or_default()
+    pub(super) fn judged(&self) -> Vec<(Kind, &str)> {
+        Kind::each([(Kind::Labels, self.labels.iter().collect()), (Kind::Scores, self.scores.iter().collect())])
+            .collect()
     }
 
     pub(super) fn truth(&self) -> &str {
@@ -158,6 +196,9 @@ impl Study {
                 let labels = spec.labels.iter().chain(&spec.against).collect();
                 (vec![&spec.set], labels, Vec::from_iter(&spec.scores), &spec.scope)
             }
+            Self::ProcessBench(spec) => {
+                (spec.sets.iter().collect(), spec.labels.iter().collect(), spec.scores.iter().collect(), &spec.scope)
+            }
             Self::Agreement(spec) => (vec![&spec.set], vec![], vec![], &spec.scope),
             Self::Compare(spec) => (Vec::from_iter(&spec.sets), vec![], vec![], &spec.scope),
         };
@@ -169,7 +210,11 @@ impl Study {
     pub fn title(&self) -> String {
         match self {
             Self::Verify(spec) => format!("Best of N on {}", spec.set),
-            Self::Audit(spec) => format!("{} against {} on {}", spec.judged(), spec.truth(), spec.set),
+            Self::Audit(spec) => {
+                let judged = [&spec.labels[..], &spec.scores].concat().join(", ");
+                format!("{judged} against {} on {}", spec.truth(), spec.set)
+            }
+            Self::ProcessBench(spec) => format!("{} on ProcessBench", spec.judged().1),
             Self::Agreement(spec) => format!("Reviewers of {}", spec.set),
             Self::Compare(spec) => format!("{} against {}", spec.sets[1..].join(", "), spec.sets[0]),
         }

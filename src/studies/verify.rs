@@ -6,15 +6,20 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use serde_json::json;
 
+use super::judged::scoring_layout;
 use super::read::Problems;
 use super::{CASES, Case, Findings, GoOn, Study, Verify};
 use crate::analysis::verify::{Method, Pool, sizes};
 use crate::analysis::{Estimate, answer_classes, sigmoid};
-use crate::domain::{Origin, Outcome, Verdict};
+use crate::domain::{Aggregate, Origin, Outcome, Verdict};
 use crate::jobs::grading::Grader;
+use crate::jobs::select::independent;
+use crate::model::Layout;
 use crate::report::{Cell, Chart, Series, Sheet, Table};
-use crate::store::{Kind, Problem, Row, Source, Store};
+use crate::store::{Kind, Made, Problem, Row, Source, Store};
 use crate::text::word;
+
+const SOME_PROBLEM: &str = "there is a problem, and each has an accuracy";
 
 pub struct Pools<'a> {
     spec: &'a Verify,
@@ -40,7 +45,10 @@ impl<'a> Pools<'a> {
         let names = if spec.scores.is_empty() { store.names(Kind::Scores)? } else { spec.scores.clone() };
         let sources = names.iter().map(|name| store.source(Kind::Scores, name)).collect::<Result<Vec<_>>>()?;
         let logits = sources.iter().map(|source| store.holds_logits(source)).collect::<Result<Vec<_>>>()?;
-        let (wanted, without_gold) = (store.sources(&[""; 0], &names)?, AtomicUsize::new(0));
+        let aggregates: Vec<_> = sources.iter().map(|source| spec.aggregate_for(source)).collect();
+        let wanted = store.sources(&[""; 0], &names)?;
+        let without_gold = AtomicUsize::new(0);
+        let repeated = AtomicUsize::new(0);
         let graded = Problems::read(store, &spec.set, &spec.scope, go_on, |problem: &Problem, rows: &[Row]| {
             if problem.gold.is_none() {
                 without_gold.fetch_add(1, Relaxed);
@@ -49,15 +57,17 @@ impl<'a> Pools<'a> {
             let grader = Grader::new(store, &problem.text, problem.gold.clone());
             let one = |entry| {
                 let mut solution = store.candidate(entry, &wanted)?;
-                let score = |(name, &logits): (&String, &bool)| {
+                let score = |((name, &logits), aggregate): ((&String, &bool), &Aggregate)| {
                     let scores = solution.scores.get_mut(name)?;
                     scores.iter_mut().filter(|_| logits).for_each(|score| *score = sigmoid(*score));
-                    spec.aggregate.of(scores)
+                    aggregate.of(scores)
                 };
-                let scores = names.iter().zip(&logits).map(score).collect();
+                let scores = names.iter().zip(&logits).zip(&aggregates).map(score).collect();
                 Ok((grader.verdict(solution.steps.text(), solution.provenance)?, scores))
             };
-            rows.iter().filter_map(|row| row.entry.as_ref()).map(one).collect::<Result<Vec<Graded>>>().map(Some)
+            let solutions = independent(rows).map(one).collect::<Result<Vec<Graded>>>()?;
+            repeated.fetch_add(rows.len() - solutions.len(), Relaxed);
+            Ok(Some(solutions))
         })?;
         ensure!(!graded.all.is_empty(), "none of the chosen solutions of {} has a gold answer", spec.set);
 
@@ -83,6 +93,7 @@ impl<'a> Pools<'a> {
         ensure!(!problems.all.is_empty(), "no solution of {} has scores from {}", spec.set, names.join(" and "));
         let left_out = [
             (without_gold.into_inner(), "problems have no gold answer"),
+            (repeated.into_inner(), "solutions are repeats of a sample with the same seed"),
             (
                 total - problems.all.iter().map(|problem| problem.value.correct.len()).sum::<usize>(),
                 "solutions lack a score",
@@ -117,8 +128,12 @@ impl<'a> Pools<'a> {
 
     pub fn findings(mut self, store: &Store) -> Result<Findings> {
         let columns = self.plan().into_iter().map(|column| self.fill(column)).collect::<Result<Vec<_>>>()?;
-        let (sizes, mean) = (self.sizes(), |values: Vec<f64>| self.mean(values));
-        let estimates: Vec<_> = columns.par_iter().map(|column| mean(column.accuracies.clone())).collect();
+        let sizes = self.sizes();
+        let bootstrap = &self.problems.bootstrap;
+        let units = || self.problems.all.iter().map(|problem| problem.unit);
+        let mean =
+            |column: &Column| bootstrap.mean(units().zip(column.accuracies.iter().copied())).expect(SOME_PROBLEM);
+        let estimates: Vec<_> = columns.par_iter().map(mean).collect();
         // Each method against voting, and against itself under each earlier source.
         let rivals = columns.iter().flat_map(|column| {
             let is_rival = move |other: &&Column| {
@@ -128,8 +143,10 @@ impl<'a> Pools<'a> {
             };
             columns.iter().filter(is_rival).map(move |other| (column, other))
         });
-        let differ =
-            |(a, b): (&Column, &Column)| mean(a.accuracies.iter().zip(&b.accuracies).map(|(a, b)| a - b).collect());
+        let differ = |(a, b): (&Column, &Column)| {
+            let differences = a.accuracies.iter().zip(&b.accuracies).map(|(a, b)| a - b);
+            bootstrap.mean_difference(units().zip(differences)).expect(SOME_PROBLEM)
+        };
         let differences: Vec<_> = Vec::from_iter(rivals).into_par_iter().map(|pair| (pair, differ(pair))).collect();
 
         let rows = columns.iter().zip(&estimates).map(|(column, Estimate { value, low, high })| {
@@ -190,7 +207,12 @@ impl<'a> Pools<'a> {
         self.notes.extend(notes);
         let mut settings =
             self.problems.settings(store, self.sources.iter().map(|source| (Kind::Scores, &*source.info.name)))?;
-        settings.push(("A solution's score".to_owned(), format!("its {} step score", word(&self.spec.aggregate))));
+        for source in &self.sources {
+            let aggregate = word(&self.spec.aggregate_for(source));
+            settings
+                .push((format!("A solution's score by {}", source.info.name), format!("its {aggregate} step score")));
+            figures["aggregates"][&source.info.name] = aggregate.into();
+        }
         figures["notes"] = json!(self.notes);
         Ok(Findings {
             figures,
@@ -204,18 +226,20 @@ impl<'a> Pools<'a> {
         let mut notes = Vec::from_iter((smaller > 0).then(|| {
             format!("{smaller} problems have fewer than {largest} solutions, and at a larger n use all that they have.")
         }));
-        notes.extend(self.problems.leak(store, &origin)?);
+        let generators = self.problems.generators(store)?;
+        notes.extend(self.problems.leaks(&generators));
         if let Origin::Generated { guide: Some(_), .. } = origin {
             notes.push(
                 "One beam search made each problem's solutions, so a smaller n did not cost fewer tokens.".to_owned(),
             );
         }
         for source in &self.sources {
-            notes.extend(self.problems.leak(store, &source.info.origin)?);
-            if let (Origin::Generated { sampler, .. }, Origin::Scored { model, .. }) = (&origin, &source.info.origin) {
-                let rewarded = store.model(&sampler.model).is_ok_and(|policy| matches!(&policy.info.origin, Origin::Trained { settings, .. } if settings["reward"] == **model));
+            let verifiers = store.lineage(Made::Source(source))?;
+            notes.extend(self.problems.leaks(&verifiers));
+            if let Origin::Scored { model, .. } = &source.info.origin {
+                let rewarded = generators.iter().filter(|policy| policy.rewarded_by.as_ref() == Some(model));
                 notes.extend(
-                    rewarded.then(|| format!("{model} verifies {}, which it rewarded in training.", sampler.model)),
+                    rewarded.map(|policy| format!("{model} verifies {}, which it rewarded in training.", policy.name)),
                 );
             }
         }
@@ -241,21 +265,31 @@ impl<'a> Pools<'a> {
         Ok(Column { accuracies: accuracies.collect(), ..column })
     }
 
-    fn mean(&self, values: Vec<f64>) -> Estimate {
-        let mean = self.problems.bootstrap.mean(self.problems.all.iter().map(|problem| problem.unit).zip(values));
-        mean.expect("there is a problem, and each has an accuracy")
-    }
-
     fn scores(&self, column: &Column) -> Option<&str> {
         column.source.map(|source| &*self.sources[source].info.name)
     }
 
+    /// Such as `best prm`, or `best prm (mean)` where a solution's score is not its lowest step's.
     fn name(&self, column: &Column) -> String {
-        Vec::from_iter([column.method.name()].into_iter().chain(self.scores(column))).join(" ")
+        let Some(source) = column.source.map(|source| &self.sources[source]) else {
+            return column.method.name().into();
+        };
+        let name = format!("{} {}", column.method.name(), source.info.name);
+        match self.spec.aggregate_for(source) {
+            Aggregate::Lowest => name,
+            other => format!("{name} ({})", word(&other)),
+        }
     }
 
     fn key(&self, column: &Column) -> String {
-        format!("{}@{}", self.name(column).replace(' ', ":"), column.n)
+        let parts: Vec<_> = [column.method.name()].into_iter().chain(self.scores(column)).collect();
+        format!("{}@{}", parts.join(":"), column.n)
+    }
+}
+
+impl Verify {
+    fn aggregate_for(&self, source: &Source) -> Aggregate {
+        self.aggregate.or(scoring_layout(source).map(Layout::aggregate)).unwrap_or(Aggregate::Lowest)
     }
 }
 

@@ -68,6 +68,8 @@ impl Learner {
                 Ok(logs.into_iter().map(f64::from).collect())
             }
         };
+        // Checked before each `tick`, since a pause there keeps the weights.
+        let outputs = |range, hidden: &Tensor| outputs(range, hidden)?.into_iter().map(finite).collect();
         let outputs = self.read(&self.network, &sequences(examples), outputs, tick)?;
         let labelled = || outputs.iter().copied().zip(labels(examples));
         let sum: f64 = match self.head {

@@ -163,7 +163,7 @@ impl App {
             self.browse.read_selection(&mut self.link)?;
             match self.view {
                 View::Browse | View::Rollouts | View::Trial | View::Compare => {
-                    self.browse.confess(&mut self.link, &self.reviewer)?;
+                    self.browse.confess(&mut self.link)?;
                     self.browse.read_list(&mut self.link, height.into())
                 }
                 View::Review => self.review.search_on(&mut self.link),

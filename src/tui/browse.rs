@@ -128,13 +128,13 @@ impl Browse {
     }
 
     /// Tells the server whose machine labels are about to be on screen, since a review of those is no longer blind.
-    pub fn confess(&mut self, link: &mut Link, reviewer: &str) -> Result<()> {
+    pub fn confess(&mut self, link: &mut Link) -> Result<()> {
         let is_labelled = |one: &Candidate| !one.scores.is_empty() || one.labels.keys().any(|name| name != HUMAN);
         let labelled = self.records.iter().filter(|record| record.candidate.as_ref().is_some_and(is_labelled));
         let solutions =
             Vec::from_iter(labelled.filter_map(Record::solution_id).filter(|id| !self.confessed.contains(id)));
         if !solutions.is_empty() {
-            link.ask(Shown { reviewer: reviewer.to_owned(), solutions: solutions.clone() })?;
+            link.ask(Shown { solutions: solutions.clone() })?;
             self.confessed.extend(solutions);
         }
         Ok(())

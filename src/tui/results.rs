@@ -109,7 +109,7 @@ impl Results {
     /// Those that the study on screen judges.
     pub fn labels(&self) -> Option<String> {
         if let Study::Audit(audit) = self.studies.get(self.at)? {
-            audit.labels.clone().or(audit.against.clone())
+            audit.labels.first().or(audit.against.as_ref()).cloned()
         } else {
             None
         }

@@ -56,8 +56,7 @@ impl Trying {
 impl App {
     pub(super) fn begin_trial(&mut self, spec: Try) {
         let ((sender, news), place) = (mpsc::channel(), self.link.place.clone());
-        let request =
-            WhatIf { spec: spec.clone(), reviewer: self.reviewer.clone(), environment: Environment::current() };
+        let request = WhatIf { spec: spec.clone(), environment: Environment::current() };
         std::thread::spawn(move || {
             let pass_on = |event: Event| {
                 let news = match event {

@@ -12,7 +12,7 @@ use crate::support::pty::Pty;
 use crate::support::{Bench, http, solutions, text};
 
 /// Solutions of four steps, with the labels `m` and the scores `s`, which `flipped` turns upside down.
-fn labelled(problems: usize, flipped: bool) -> Vec<Value> {
+pub fn labelled(problems: usize, flipped: bool) -> Vec<Value> {
     let label = |(index, mut row): (usize, Value)| {
         let good = [0, 1, 2, 3].map(|step| (step < 2 + index % 3) != flipped);
         (row["labels"], row["scores"]) =
@@ -22,7 +22,7 @@ fn labelled(problems: usize, flipped: bool) -> Vec<Value> {
     solutions(problems, 1, 3).enumerate().map(label).collect()
 }
 
-fn reviewing(bench: &Bench, reviewer: &str) -> (App, Client) {
+pub fn reviewing(bench: &Bench, reviewer: &str) -> (App, Client) {
     bench.ok("list");
     let place = Place::find(Some(&bench.path("workspace"))).unwrap();
     let session = Session { set: "a".to_owned(), reviewer: Some(reviewer.to_owned()), ..Session::default() };
@@ -111,11 +111,12 @@ fn reviewers_exchange_files_and_settle_their_disputes() {
         (&agreement["steps"], &agreement["disputed"], &agreement["pairs"][0]["agreement"]["value"]),
         (&json!(8), &json!(1), &json!(0.875))
     );
-    assert_eq!(here.json("audit a --labels m")["steps"], 8);
+    assert_eq!(here.json("audit a --labels m")["disputed"], 1);
     let (mut app, _server) = reviewing(&here, "cy");
     expect(&mut app, "odisputed\n", "bo marked step 2 bad");
     expect(&mut app, "b", "Nothing is left");
-    assert_eq!(here.json("audit a --labels m")["steps"], 9);
+    let audit = here.json("audit a --labels m");
+    assert_eq!([&audit["steps"], &audit["disputed"]], [9, 0]);
     assert_eq!(here.json("agreement a")["disputed"], 1);
 }
 
@@ -159,7 +160,7 @@ fn scores_are_audited_at_a_threshold_and_every_cell_opens_its_steps() {
     let (mut app, _server) = open(&bench);
     expect(&mut app, "3", "Best of N on a · 1 of 2");
     expect(&mut app, "\t", "Balanced accuracy");
-    expect(&mut app, &format!("{}l\n", "j".repeat(15)), "30 cases of bad-as-bad");
+    expect(&mut app, &format!("{}l\n", "j".repeat(19)), "30 cases of bad-as-bad");
     expect(&mut app, "j\n", "Why step 4 is bad");
 }
 

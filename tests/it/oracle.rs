@@ -2,10 +2,15 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
+use stepherd::domain::Precision;
+use stepherd::model::{Checkpoint, Decoder, Head, Network, Sequence};
+use stepherd::training::ppo::{Episode, Estimator, Objective};
+use stepherd::training::{Learner, Limits, Step};
 
-use crate::support::Bench;
+use crate::support::{Bench, json_lines};
 
 /// The set `s`. Some steps hold a newline, a sign, a number of their own, or a reward model's tag.
 fn bench() -> Bench {
@@ -115,4 +120,71 @@ fn training_follows_pytorch_and_transformers_loads_the_export() {
         assert_close(&score(&bench, name, name), &expected, name);
         assert_close(&score(&bench, &format!("{name}-out"), &format!("{name}-again")), &expected, "its export");
     }
+}
+
+/// Two iterations on the same episodes, of three passes each, so that values, clipping and the KL penalty all come in.
+#[test]
+#[ignore = "needs Python with torch and transformers"]
+fn ppo_updates_follow_pytorch() {
+    let bench = bench();
+    reference(&bench, &["base", "base"]);
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut episode = |index: usize| {
+        let tokens: Vec<_> = (0..6 + index).map(|_| random.u32(4..300)).collect();
+        let rewards: Vec<_> = (3..tokens.len()).map(|_| if random.bool() { random.f32() } else { 0.0 }).collect();
+        (tokens, rewards, index / 3)
+    };
+    let episodes: Vec<_> = (0..6).map(&mut episode).collect();
+    let rows =
+        episodes.iter().map(|(tokens, rewards, group)| json!({ "tokens": tokens, "rewards": rewards, "group": group }));
+    bench.write("rows.jsonl", &json_lines(rows));
+
+    let checkpoint = Checkpoint::open(&bench.path("base")).unwrap();
+    let backend = crate::decoder::backend(Precision::F32, true);
+    let frozen = Network { decoder: Arc::new(Decoder::load(&checkpoint, backend.clone()).unwrap()), adapter: None };
+    for (name, estimator) in [("gae", Estimator::Gae), ("relative", Estimator::Relative), ("grpo", Estimator::Grpo)] {
+        let decoder = Decoder::trainable(&checkpoint, backend.clone(), checkpoint.config.layers, true).unwrap();
+        let head = estimator.has_value().then(|| Head::value(checkpoint.config.hidden, &backend).unwrap());
+        let limits = Limits { batch_tokens: 20, activation_bytes: 1 << 24 };
+        let mut learner = Learner::new(Network { decoder: Arc::new(decoder), adapter: None }, head, limits).unwrap();
+        let objective =
+            Objective { estimator, temperature: 0.7, kl: 0.2, clip: 0.2, gamma: 0.9, lambda: 0.95, value_weight: 0.5 };
+        let mut losses = Vec::new();
+        for iteration in 0..2 {
+            let episode = |(tokens, rewards, group): &(Vec<u32>, Vec<f32>, usize)| Episode {
+                sequence: Sequence { tokens: tokens.clone(), reads: (2..tokens.len() - 1).collect() },
+                rewards: rewards.clone(),
+                group: *group,
+            };
+            let experience =
+                learner.experience(&frozen, episodes.iter().map(episode).collect(), &objective, || Ok(())).unwrap();
+            for pass in 1..=3 {
+                let progress = learner.improve(&experience, &objective, || Ok(())).unwrap();
+                let step =
+                    Step { number: 3 * iteration + pass, rate: 3e-4, head_rate: 5e-3, clip: 0.5, weight_decay: 0.0 };
+                let gradient_norm = learner.step(step).unwrap();
+                losses.push(json!([progress.policy_loss, progress.value_loss, progress.clipped, gradient_norm / 10.0]));
+            }
+        }
+        assert!(losses.iter().any(|pass| pass[2].as_f64().unwrap() > 0.1), "nothing was clipped");
+        assert_close(&losses.into(), &reference(&bench, &["ppo", "base", name]), name);
+    }
+}
+
+#[test]
+#[ignore = "needs Python with torch and transformers"]
+fn a_released_model_is_read_as_its_makers_read_it() {
+    let bench = bench();
+    let expected = reference(&bench, &["trl", "blank-lines", "\n\n"]);
+    assert_close(&score(&bench, "blank-lines", "trl"), &expected, "steps that end in a blank line");
+    bench.fails("train prm s --model blank-lines --name m", "whose head cannot be trained here");
+    let expected = reference(&bench, &["trl", "lines"]);
+    bench.ok("train prm s --model lines --name more --rate 0 --head-rate 0");
+    assert_close(&score(&bench, "more", "more"), &expected, "going on from TRL's model");
+
+    reference(&bench, &["skywork", "skywork"]);
+    score(&bench, "skywork", "sky");
+    bench.ok(&format!("gold {} 6", crate::support::text(&bench.lines("export s")[0]["id"])));
+    assert_eq!(bench.json("verify s --scores sky,trl")["aggregates"], json!({ "sky": "mean", "trl": "lowest" }));
+    assert!(bench.ok("verify s --scores sky").contains("best sky (mean)"));
 }

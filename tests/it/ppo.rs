@@ -168,3 +168,38 @@ fn a_diverging_run_stops_and_keeps_its_best_policy() {
     assert!(kept >= 3 && (3..accuracy.len()).all(|last| recent(last) <= recent(kept) + 1e-9), "{kept} of {accuracy:?}");
     bench.ok("eval test --model m --name kept --max-tokens 8");
 }
+
+#[test]
+fn each_form_of_reward_and_advantage_runs_as_a_job() {
+    let bench = crate::training::bench();
+    bench.ok("train prm train --model tiny --name prm --epochs 4 --rate 3e-3 --head-rate 1e-2");
+    let runs = [
+        ("paper", "--rewards sum --advantage gae"),
+        ("min", "--rewards min"),
+        ("grpo", "--advantage grpo"),
+        ("twice", "--passes 2"),
+    ];
+    for (name, flags) in runs {
+        bench.ok(&format!("{TRAIN} --reward prm --epochs 8 --name {name} {flags}"));
+        let reward = curve(&bench, name, "reward");
+        let (early, late) = (reward[..4].iter().sum::<f64>(), reward[20..].iter().sum::<f64>());
+        assert!(late > 1.2 * early, "{name}: {reward:?}");
+    }
+    // Only a second pass meets weights other than those that wrote the episodes.
+    assert_eq!(curve(&bench, "twice", "optimiser steps")[0], 2.0);
+    assert!(curve(&bench, "twice", "clipped").iter().any(|&share| share > 0.0));
+}
+
+#[test]
+fn an_iteration_with_no_mixed_outcomes_makes_no_update() {
+    let bench = crate::training::bench();
+    bench.ok("train prm train --model tiny --name prm --rate 3e-3 --head-rate 1e-2");
+    bench.import("hopeless", (0..20).map(|number| json!({ "problem": format!("s{number}"), "gold": "987" })));
+    for advantage in ["relative", "grpo", "gae"] {
+        let train = format!(
+            "train ppo hopeless --model tiny --reward prm --problems 10 --max-tokens 8 --advantage {advantage}"
+        );
+        let trained = bench.json(&format!("{train} --name {advantage}"));
+        assert_eq!([&trained["updates"], &trained["weight_change"]], [&json!(2), &json!(0.0)], "{advantage}");
+    }
+}

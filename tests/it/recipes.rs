@@ -104,3 +104,12 @@ fn a_recipe_goes_on_when_its_terminal_closes_and_notices_a_changed_file() {
     bench.write("my rows.jsonl", &json_lines(solutions(401, 2, 3)));
     bench.fails("run r.toml", "my rows.jsonl has changed since it was imported");
 }
+
+#[test]
+fn a_dry_run_gives_each_stages_memory() {
+    let bench = Bench::new();
+    let plan = bench.json("run paper --dry-run");
+    let gigabytes = |stage: usize| (plan["stages"][stage - 1]["bytes"].as_f64().unwrap() / 1e9).round();
+    assert_eq!([4, 6, 15].map(gigabytes), [114.0, 14.0, 170.0]);
+    assert!(bench.ok("run paper --dry-run").contains("113.6 GB"));
+}

@@ -6,7 +6,7 @@ use candle_core::DType;
 use serde_json::{Value, json};
 
 use crate::screens::{expect, open};
-use crate::support::{BINARY, Bench, text, tiny, until};
+use crate::support::{BINARY, Bench, json_lines, text, tiny, until};
 
 /// Solutions whose steps are good exactly if they end in 1, with the labels `l`. Each problem has one twice.
 fn labelled(problems: std::ops::Range<usize>) -> impl Iterator<Item = Value> {
@@ -296,4 +296,55 @@ fn the_benchmarks_count_each_solution_with_its_problem() {
     for command in ["score", "train", "train --full"] {
         assert_eq!(bench.json(&format!("bench {command} --model tiny --solutions two.jsonl"))["tokens"], 16);
     }
+}
+
+#[test]
+fn going_on_from_a_reward_model_at_a_rate_of_zero_changes_no_score() {
+    let bench = bench();
+    // Enough layers for a quarter of them to be cut off, and a quarter of the rest too.
+    tiny::save_with_layers("qwen2", &bench.path("deep"), DType::BF16, 8);
+    let scored = |model: &str| -> Vec<f64> {
+        let name = format!("by-{}", model.trim_start_matches("./"));
+        bench.ok(&format!("score test --model {model} --name {name}"));
+        scores(&bench, "test", &name)
+            .iter()
+            .flat_map(|all| all.as_array().unwrap())
+            .map(|one| one.as_f64().unwrap())
+            .collect()
+    };
+    for (kind, scope) in [("prm", ""), ("prm", "--full"), ("orm", ""), ("orm", "--full")] {
+        let first = format!("{kind}{scope}");
+        bench.ok(&format!("train {kind} train --model deep --name {first} --rate 1e-3 --head-rate 1e-2 {scope}"));
+        bench.ok(&format!("export --model {first} -o {first}-out"));
+        let expected = scored(&first);
+        assert!(expected.iter().any(|score| (score - 0.5).abs() > 0.02));
+        for (number, base) in [first.clone(), format!("./{first}-out")].into_iter().enumerate() {
+            for more in ["", "--full"] {
+                let name = format!("{first}-{number}{more}");
+                bench.ok(&format!(
+                    "train {kind} train --model {base} --name {name} --limit 4 --rate 0 --head-rate 0 {more}"
+                ));
+                let changes = scored(&name).into_iter().zip(&expected).map(|(now, before)| (now - before).abs());
+                assert!(changes.fold(0.0, f64::max) < 1e-4, "{name}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pause_during_validation_writes_a_checkpoint_and_loses_no_validation() {
+    let bench = bench();
+    bench.write("large.jsonl", &json_lines(labelled(0..6000)));
+    bench.ok("import large.jsonl --prefix large-");
+    bench.ok("split large --into few=1,many=200 --by problem");
+    let train = |name| {
+        format!("train prm few --model tiny --name {name} --limit 20 --val many --validations 1 --batch-tokens 8")
+    };
+    bench.ok(&format!("{} --detach", train("paused")));
+    // The only validation follows the last update.
+    until("the last update", || bench.json("jobs curves paused").as_array().unwrap().len() == 10);
+    bench.ok("jobs pause paused");
+    assert_eq!(updates(&bench, "paused"), 10);
+    bench.ok("jobs resume paused");
+    assert!(bench.json("jobs wait paused")["last"]["validation loss"].is_f64());
 }

@@ -35,10 +35,9 @@ fn each_method_gets_its_accuracy_whatever_the_order_of_the_file() {
         [1, 2, 4, 6]
     );
     let gain = forward["differences"].as_array().unwrap().iter().rfind(|row| row["method"] == "weighted").unwrap();
-    assert_eq!(
-        [&gain["against_method"], &gain["difference"], &gain["low"]],
-        [&json!("vote"), &json!(1.0), &json!(1.0)]
-    );
+    assert_eq!([&gain["against_method"], &gain["difference"]], [&json!("vote"), &json!(1.0)]);
+    // Ten wins of ten leave room for losses 31% of the time.
+    assert!((0.3..0.45).contains(&gain["low"].as_f64().unwrap()), "{gain}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 Usage: reference.py COMMAND FOLDER [ARGUMENT], with solutions as JSON lines on stdin. It prints one JSON value.
 """
 
+import argparse
 import io
 import json
 import sys
@@ -71,11 +72,11 @@ def save_pickles(weights: Weights, folder: Path) -> None:
     (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shard_of}))
 
 
-def step_ends(tokenizer: Any, opening: list[int], steps: list[str]) -> tuple[torch.Tensor, list[int]]:
-    """Each step and a newline tokenised alone, and the position of each of those newlines."""
+def step_ends(tokenizer: Any, opening: list[int], steps: list[str], end: str = "\n") -> tuple[torch.Tensor, list[int]]:
+    """Each step and `end` tokenised alone, and the last position of each `end`."""
     ids, ends = list(opening), []
     for step in steps:
-        ids += tokenizer.encode(step, add_special_tokens=False) + tokenizer.encode("\n", add_special_tokens=False)
+        ids += tokenizer.encode(step, add_special_tokens=False) + tokenizer.encode(end, add_special_tokens=False)
         ends.append(len(ids) - 1)
     return torch.tensor([ids]), ends
 
@@ -163,7 +164,10 @@ def skywork(folder: Path, solutions: list[Solution]) -> list[Any]:
 def trl(folder: Path, solutions: list[Solution]) -> list[Any]:
     model = tiny("qwen3", folder, transformers.AutoModelForTokenClassification)
     tokenizer = byte_tokenizer(folder, solutions, CHAT_ML)
-    inputs = [step_ends(tokenizer, tokenizer.encode("<s>" + one["problem"]), one["steps"]) for one in solutions]
+    end = sys.argv[3] if len(sys.argv) > 3 else "\n"
+    # A trainer saves its settings so.
+    torch.save(argparse.Namespace(max_length=1024, step_separator=end), folder / "training_args.bin")
+    inputs = [step_ends(tokenizer, tokenizer.encode("<s>" + one["problem"]), one["steps"], end) for one in solutions]
     return [model(ids).logits[0, ends].softmax(-1)[:, 1].tolist() for ids, ends in inputs]
 
 
@@ -221,8 +225,68 @@ def losses(folder: Path, solutions: list[Solution]) -> list[float]:
     return found
 
 
+def standardised(values: torch.Tensor) -> torch.Tensor:
+    return (values - values.mean()) / (values.std(correction=0) + 1e-4)
+
+
+def gae(rewards: torch.Tensor, values: torch.Tensor, gamma: float, lam: float) -> torch.Tensor:
+    errors = rewards + gamma * torch.cat([values[1:], torch.zeros(1)]) - values
+    discounts = (gamma * lam) ** torch.arange(len(errors))
+    return torch.stack([(errors[start:] * discounts[: len(errors) - start]).sum() for start in range(len(errors))])
+
+
+def ppo(folder: Path, episodes: list[Solution]) -> list[list[float]]:
+    """Two iterations of three passes, with the estimator that the last argument names. Prompts have three tokens."""
+    estimator, temperature, kl, clip, value_weight = sys.argv[3], 0.7, 0.2, 0.2, 0.5
+    policy, frozen = (transformers.AutoModelForCausalLM.from_pretrained(folder) for _ in range(2))
+    head = torch.nn.Linear(HIDDEN, 1)
+    head.weight.data.zero_()
+    head.bias.data.zero_()
+    groups = [{"params": policy.parameters(), "lr": 3e-4}, {"params": head.parameters(), "lr": 5e-3}]
+    optimiser = torch.optim.AdamW(groups, weight_decay=0)
+
+    def forward(model: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each written token's log-probability and value, over all the episodes."""
+        hidden = torch.cat([model.model(torch.tensor([one["tokens"]])).last_hidden_state[0, 2:-1] for one in episodes])
+        written = torch.tensor([token for one in episodes for token in one["tokens"][3:]])
+        logs = (model.lm_head(hidden) / temperature).log_softmax(-1)
+        return logs[torch.arange(len(written)), written], head(hidden)[:, 0]
+
+    lengths = [len(one["rewards"]) for one in episodes]
+    rewards = [torch.tensor(one["rewards"]) for one in episodes]
+    totals = torch.stack([one.sum() for one in rewards]).reshape(2, 3)
+    if estimator == "relative":
+        for one, mean in zip(rewards, totals.mean(1).repeat_interleave(3), strict=True):
+            one[-1] -= mean
+    reference, _ = forward(frozen)
+    found = []
+    for _ in range(2):
+        old, values = forward(policy)
+        penalised = (torch.cat(rewards) - kl * (old - reference)).split(lengths)
+        advantages = torch.cat([gae(*pair, 0.9, 0.95) for pair in zip(penalised, values.split(lengths), strict=True)])
+        returns = advantages + values
+        advantages = standardised(advantages)
+        if estimator == "grpo":
+            advantages = torch.cat([standardised(group) for group in totals]).repeat_interleave(torch.tensor(lengths))
+        for _ in range(3):
+            with torch.enable_grad():
+                logs, values = forward(policy)
+                ratio = (logs - old).exp()
+                free, bounded = -advantages * ratio, -advantages * ratio.clamp(1 - clip, 1 + clip)
+                policy_loss, value_loss = torch.maximum(free, bounded).mean(), ((values - returns) ** 2).mean() / 2
+                if estimator == "grpo":
+                    policy_loss = policy_loss + kl * ((reference - logs).exp() - (reference - logs) - 1).mean()
+                    value_loss = torch.zeros(())
+                (policy_loss + value_weight * value_loss).backward()
+            norm = torch.nn.utils.clip_grad_norm_([*policy.parameters(), *head.parameters()], 0.5)
+            optimiser.step()
+            optimiser.zero_grad()
+            found.append([float(one) for one in [policy_loss, value_loss, (bounded > free).float().mean(), norm / 10]])
+    return found
+
+
 def main() -> None:
-    commands = [math_shepherd, rlhflow, qwen, skywork, trl, base, exported, losses]
+    commands = [math_shepherd, rlhflow, qwen, skywork, trl, base, exported, losses, ppo]
     command = next(command for command in commands if command.__name__ == sys.argv[1].replace("-", "_"))
     torch.manual_seed(0)
     with torch.no_grad():

@@ -48,8 +48,8 @@ pub struct Calibration {
 
 impl Rates {
     fn of(cells: impl Iterator<Item = (usize, Confusion)>, bootstrap: &Bootstrap) -> Self {
-        let sums = bootstrap.counts(cells.map(|(unit, cells)| (unit, cells.cells())));
-        let figure = |figure: fn(Confusion) -> f64| sums.estimate(|cells| figure(cells.into()));
+        let sums = bootstrap.sums(cells.map(|(unit, cells)| (unit, cells.cells())));
+        let figure = |figure: fn(Confusion) -> f64| bootstrap.estimate(&Confusion::statistic(&sums, figure));
         Self {
             steps: Confusion::from(sums.whole).total().round() as usize,
             accuracy: figure(Confusion::accuracy),
@@ -87,7 +87,7 @@ pub(super) fn calibration(solutions: &[Solution], probability: fn(f64) -> f64) -
     for (truth, value) in steps(solutions).filter_map(|(.., step)| Some((step.compared()?.0, probability(step.value?))))
     {
         let (steps, predicted, observed) = &mut bins[calibration_bin(value)];
-        (*steps, *predicted, *observed) = (*steps + 1, *predicted + value, *observed + f64::from(truth));
+        (*steps, *predicted, *observed) = (*steps + 1, *predicted + value, *observed + truth);
     }
     let mean = |(bin, (steps, predicted, observed)): (usize, (usize, f64, f64))| Calibration {
         bin,
@@ -115,7 +115,7 @@ pub(super) fn by_generator(solutions: &[Solution], bootstrap: &Bootstrap) -> Vec
 }
 
 /// A step's unit, truth and verdict.
-type Compared = (usize, (bool, bool));
+type Compared = (usize, (f64, bool));
 
 fn grouped<'a, K: Ord>(
     solutions: &'a [Solution],

@@ -1,8 +1,13 @@
 //! The four counts of truth against verdict, and the figures that follow from them.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
-/// Each is named by the truth, then the verdict. They are fractions where a verdict is only likely.
+use crate::analysis::Statistic;
+use crate::analysis::bootstrap::Sums;
+
+/// Each is named by the truth, then the verdict. They are fractions where a truth is disputed, or a verdict only likely.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Confusion {
     pub good_as_good: f64,
@@ -20,14 +25,19 @@ impl From<[f64; 4]> for Confusion {
 impl Confusion {
     pub const NAMES: [&str; 4] = ["good-as-good", "good-as-bad", "bad-as-good", "bad-as-bad"];
 
-    /// One step, with its verdict or the chance that its verdict is good.
-    pub fn of(truth: bool, good: impl Into<f64>) -> Self {
-        let good = good.into();
-        if truth { [good, 1.0 - good, 0.0, 0.0] } else { [0.0, 0.0, good, 1.0 - good] }.into()
+    /// One step. Its truth is the share of the votes that call it good, and its verdict the chance that it is good.
+    pub fn of(truth: impl Into<f64>, verdict: impl Into<f64>) -> Self {
+        let (truth, verdict) = (truth.into(), verdict.into());
+        [truth * verdict, truth * (1.0 - verdict), (1.0 - truth) * verdict, (1.0 - truth) * (1.0 - verdict)].into()
     }
 
     pub fn cells(self) -> [f64; 4] {
         [self.good_as_good, self.good_as_bad, self.bad_as_good, self.bad_as_bad]
+    }
+
+    /// `sums` are of [`cells`](Self::cells).
+    pub fn statistic(sums: &Arc<Sums>, figure: fn(Self) -> f64) -> Statistic {
+        Statistic::new(sums, move |cells| figure(cells.into()))
     }
 
     pub fn total(self) -> f64 {
@@ -39,7 +49,7 @@ impl Confusion {
     }
 
     /// The accuracy of calling every step good.
-    pub fn always_good(self) -> f64 {
+    fn always_good(self) -> f64 {
         (self.good_as_good + self.good_as_bad) / self.total()
     }
 

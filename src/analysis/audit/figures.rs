@@ -1,132 +1,231 @@
 //! An audit's headline figures.
 
+use std::collections::BTreeMap;
+
 use serde::ser::{SerializeMap, Serializer};
 
+use super::first_error::{FirstErrors, true_errors};
 use super::fit::position_baseline;
 use super::{Confusion, Solution, Step};
-use crate::analysis::ranking::{Ranked, auc_estimate, pairs};
-use crate::analysis::{Bootstrap, Estimate};
+use crate::analysis::ranking::{Ranked, auc_statistic, pairs};
+use crate::analysis::{Bootstrap, Estimate, Statistic};
 
-const ONE_CLASS: &str = "the truth has only one class";
-
-#[derive(Debug)]
-pub struct Figures {
-    /// Those with both a truth and a verdict.
-    pub steps: usize,
-    pub confusion: Confusion,
-    pub figures: Vec<Figure>,
+/// What an audit measures, in the order that it is shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    FirstErrorF1,
+    ErrorAccuracy,
+    CleanAccuracy,
+    BalancedAccuracy,
+    BadRecall,
+    GoodRecall,
+    Accuracy,
+    AlwaysGood,
+    Kappa,
+    Auc,
+    BaselineAuc,
+    WithinProblemAuc,
+    BaselineWithinProblemAuc,
+    SolutionAuc,
 }
 
-#[derive(Debug)]
-pub struct Figure {
-    /// Its field in JSON.
-    pub name: &'static str,
-    pub title: &'static str,
-    /// Or why there is none.
-    pub estimate: Result<Estimate, &'static str>,
+impl Metric {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::FirstErrorF1 => "First-error F1",
+            Self::ErrorAccuracy => "Exact first error",
+            Self::CleanAccuracy => "Clean left alone",
+            Self::BalancedAccuracy => "Balanced accuracy",
+            Self::BadRecall => "Recall of bad steps",
+            Self::GoodRecall => "Recall of good steps",
+            Self::Accuracy => "Accuracy",
+            Self::AlwaysGood => "  always-good baseline",
+            Self::Kappa => "Cohen's κ",
+            Self::Auc => "AUC",
+            Self::BaselineAuc | Self::BaselineWithinProblemAuc => "  position baseline",
+            Self::WithinProblemAuc => "AUC within a problem",
+            Self::SolutionAuc => "AUC of whole solutions",
+        }
+    }
+
+    pub fn is_about_first_errors(self) -> bool {
+        self < Self::BalancedAccuracy
+    }
+
+    pub fn is_percentage(self) -> bool {
+        self < Self::Kappa
+    }
+
+    /// Whether it is the same for every source.
+    pub fn is_baseline(self) -> bool {
+        matches!(self, Self::AlwaysGood | Self::BaselineAuc | Self::BaselineWithinProblemAuc)
+    }
+
+    /// Why it can have no value.
+    fn lack(self) -> &'static str {
+        match self {
+            Self::FirstErrorF1 | Self::SolutionAuc => "it needs both clean and flawed solutions",
+            Self::ErrorAccuracy => "the truth has no flawed solution",
+            Self::CleanAccuracy => "the truth has no clean solution",
+            Self::BadRecall => "the truth has no bad step",
+            Self::GoodRecall => "the truth has no good step",
+            Self::Accuracy | Self::AlwaysGood => "no step has both",
+            Self::Kappa => "both sides have only one class",
+            Self::BalancedAccuracy | Self::Auc | Self::BaselineAuc => "the truth has only one class",
+            Self::WithinProblemAuc | Self::BaselineWithinProblemAuc => "no problem has both classes",
+        }
+    }
+}
+
+pub struct Figures {
+    /// The steps with both a truth and a verdict, and the problems that they are from.
+    pub steps: usize,
+    pub problems: usize,
+    /// The solutions whose first error the truth gives, and those among them that the source skips.
+    pub first_error_solutions: usize,
+    pub skipped_solutions: usize,
+    pub confusion: Confusion,
+    figures: BTreeMap<Metric, Figure>,
+}
+
+struct Figure {
+    statistic: Statistic,
+    estimate: Option<Estimate>,
+}
+
+/// A step with both a truth and a verdict.
+struct Compared<'a> {
+    solution: &'a Solution,
+    index: usize,
+    truth: f64,
+    verdict: bool,
+    value: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Terminal {
+    Kept,
+    LeftOut,
+}
+
+impl Terminal {
+    /// Terminal steps come last, so leaving them out leaves the start of a solution.
+    fn steps_of(self, solution: &Solution) -> &[Step] {
+        let count = solution.steps.iter().take_while(|step| self == Self::Kept || !step.terminal).count();
+        &solution.steps[..count]
+    }
 }
 
 impl Figures {
-    pub(super) fn of(solutions: &[Solution], terminal: bool, bootstrap: &Bootstrap) -> Self {
-        // Terminal steps come last, so leaving them out leaves the start of a solution.
-        fn kept(solution: &Solution, terminal: bool) -> &[Step] {
-            &solution.steps[..solution.steps.iter().take_while(|step| terminal || !step.terminal).count()]
+    pub fn of(solutions: &[Solution], terminal: Terminal, bootstrap: &Bootstrap) -> Self {
+        let mut compared = Vec::new();
+        for solution in solutions {
+            for (index, step) in terminal.steps_of(solution).iter().enumerate() {
+                if let Some(((truth, verdict), value)) = step.compared().zip(step.value) {
+                    compared.push(Compared { solution, index, truth, verdict, value });
+                }
+            }
         }
-        let each = || solutions.iter().map(|solution| (solution, kept(solution, terminal)));
-        let compared = || {
-            let steps = each().flat_map(|(solution, steps)| {
-                steps.iter().enumerate().map(move |(index, step)| (solution, index, step))
-            });
-            steps.filter_map(|(solution, index, step)| Some((solution, index, step.compared()?, step.value?)))
-        };
-        let cells = bootstrap
-            .counts(compared().map(|(one, _, (truth, verdict), _)| (one.unit, Confusion::of(truth, verdict).cells())));
-        let from_cells = |figure: fn(Confusion) -> f64| cells.estimate(|cells| figure(cells.into()));
-        let places = Vec::from_iter(compared().map(|(solution, index, (truth, _), _)| (solution, index, truth)));
-        let ranking = |scores: Vec<f64>| {
-            let ranked =
-                places.iter().zip(scores).map(|(&(one, _, good), score)| Ranked { unit: one.unit, score, good });
-            let (mut ranked, mut first) = (Vec::from_iter(ranked), 0);
-            let within = places.chunk_by(|a, b| a.0.problem == b.0.problem).map(|problem| {
-                first += problem.len();
-                (problem[0].0.unit, pairs(&mut ranked[first - problem.len()..first]))
-            });
-            let within = bootstrap.sums(within).estimate(|[right, all]| right / all);
-            (auc_estimate(ranked, bootstrap), within)
-        };
-        let ((auc, within), (baseline, baseline_within)) =
-            (ranking(compared().map(|(.., value)| value).collect()), ranking(position_baseline(&places)));
-        let whole = each().filter_map(|(solution, steps)| {
-            let score = steps.iter().filter_map(|step| step.value).reduce(f64::min)?;
-            Some(Ranked { unit: solution.unit, score, good: first_error(steps)?.is_none() })
-        });
-        let found = bootstrap
-            .counts(each().filter_map(|(solution, steps)| Some((solution.unit, finds_first_error(steps)?.cells()))));
-        let f1 = found.estimate(|cells| {
-            let (clean, flawed) = (Confusion::from(cells).good_recall(), Confusion::from(cells).bad_recall());
-            2.0 * clean * flawed / (clean + flawed).max(f64::MIN_POSITIVE)
-        });
-        let (mixed, flawed) = ("no problem has both classes", "it needs both clean and flawed solutions");
-        let figures = [
-            ("balanced_accuracy", "Balanced accuracy", from_cells(Confusion::balanced_accuracy), ONE_CLASS),
-            ("bad_recall", "Recall of bad steps", from_cells(Confusion::bad_recall), "the truth has no bad step"),
-            ("good_recall", "Recall of good steps", from_cells(Confusion::good_recall), "the truth has no good step"),
-            ("accuracy", "Accuracy", from_cells(Confusion::accuracy), ""),
-            ("always_good", "  of calling all good", from_cells(Confusion::always_good), ""),
-            ("kappa", "Cohen's κ", from_cells(Confusion::kappa), "both sides have only one class"),
-            ("auc", "AUC", auc, ONE_CLASS),
-            ("baseline_auc", "  of position and length", baseline, ONE_CLASS),
-            ("within_problem_auc", "AUC within a problem", within, mixed),
-            ("baseline_within_problem_auc", "  of position and length", baseline_within, mixed),
-            ("solution_auc", "AUC of whole solutions", auc_estimate(whole.collect(), bootstrap), flawed),
-            ("first_error_f1", "First-error F1", f1, flawed),
+        let cells = compared.iter().map(|step| (step.solution.unit, Confusion::of(step.truth, step.verdict).cells()));
+        let confusion = bootstrap.sums(cells);
+        let values: Vec<_> = compared.iter().map(|step| step.value).collect();
+        let places: Vec<_> = compared.iter().map(|step| (step.solution, step.index, step.truth)).collect();
+        let [auc, within] = step_aucs(&compared, values, bootstrap);
+        let [baseline_auc, baseline_within] = step_aucs(&compared, position_baseline(&places), bootstrap);
+        let by_solution = solutions.iter().map(|solution| (solution.unit, terminal.steps_of(solution)));
+        let first_errors = FirstErrors::of(by_solution.clone(), bootstrap);
+
+        let statistics = [
+            (Metric::FirstErrorF1, first_errors.f1),
+            (Metric::ErrorAccuracy, first_errors.error_accuracy),
+            (Metric::CleanAccuracy, first_errors.clean_accuracy),
+            (Metric::BalancedAccuracy, Confusion::statistic(&confusion, Confusion::balanced_accuracy)),
+            (Metric::BadRecall, Confusion::statistic(&confusion, Confusion::bad_recall)),
+            (Metric::GoodRecall, Confusion::statistic(&confusion, Confusion::good_recall)),
+            (Metric::Accuracy, Confusion::statistic(&confusion, Confusion::accuracy)),
+            (Metric::AlwaysGood, bootstrap.share(compared.iter().map(|step| (step.solution.unit, step.truth)))),
+            (Metric::Kappa, Confusion::statistic(&confusion, Confusion::kappa)),
+            (Metric::Auc, auc),
+            (Metric::BaselineAuc, baseline_auc),
+            (Metric::WithinProblemAuc, within),
+            (Metric::BaselineWithinProblemAuc, baseline_within),
+            (Metric::SolutionAuc, auc_statistic(by_solution.filter_map(ranked_whole).collect(), bootstrap)),
         ];
-        let figure = |(name, title, estimate, lack): (_, _, Option<Estimate>, _)| Figure {
-            name,
-            title,
-            estimate: estimate.ok_or(if places.is_empty() { "no step has both" } else { lack }),
-        };
-        Self { steps: places.len(), confusion: cells.whole.into(), figures: figures.map(figure).into() }
+        let estimated = |(metric, statistic)| (metric, Figure { estimate: bootstrap.estimate(&statistic), statistic });
+        Self {
+            steps: compared.len(),
+            problems: compared.chunk_by(|a, b| a.solution.problem == b.solution.problem).count(),
+            first_error_solutions: first_errors.solutions,
+            skipped_solutions: first_errors.skipped,
+            confusion: confusion.whole.into(),
+            figures: statistics.into_iter().map(estimated).collect(),
+        }
     }
 
-    pub fn get(&self, name: &str) -> Option<Estimate> {
-        self.figures.iter().find(|figure| figure.name == name)?.estimate.ok()
+    pub fn metrics(&self) -> impl Iterator<Item = Metric> {
+        self.figures.keys().copied()
+    }
+
+    /// The error says why it has no value.
+    pub fn get(&self, metric: Metric) -> Result<Estimate, &'static str> {
+        let has_no_steps = self.steps == 0 && !metric.is_about_first_errors();
+        self.figures[&metric].estimate.ok_or(if has_no_steps { "no step has both" } else { metric.lack() })
+    }
+
+    /// This source's figure less another's, which must be of the same solutions.
+    pub fn lead_over(&self, other: &Self, metric: Metric, bootstrap: &Bootstrap) -> Option<Estimate> {
+        bootstrap.difference(&self.figures[&metric].statistic, &other.figures[&metric].statistic)
     }
 }
 
-/// By the truth: the index of the first bad step, or `Some(None)` if all are good. `None` if it does not say.
-fn first_error(steps: &[Step]) -> Option<Option<usize>> {
-    match steps.iter().position(|step| step.truth == Some(false)) {
-        None => (!steps.is_empty() && steps.iter().all(|step| step.truth.is_some())).then_some(None),
-        error => Some(error),
-    }
+/// The AUC of these scores over all pairs of steps, and over the pairs within each problem.
+fn step_aucs(steps: &[Compared], scores: Vec<f64>, bootstrap: &Bootstrap) -> [Statistic; 2] {
+    let rank = |(step, score): (&Compared, f64)| Ranked {
+        unit: step.solution.unit,
+        score,
+        good: step.truth,
+        bad: 1.0 - step.truth,
+    };
+    let mut ranked: Vec<_> = steps.iter().zip(scores).map(rank).collect();
+    let mut start = 0;
+    let within = steps.chunk_by(|a, b| a.solution.problem == b.solution.problem).map(|problem| {
+        let [right, wrong] = pairs(&mut ranked[start..start + problem.len()]);
+        start += problem.len();
+        (problem[0].solution.unit, [right, wrong, 0.0, 0.0])
+    });
+    let within = Statistic::new(&bootstrap.sums(within), |[right, wrong, ..]| right / (right + wrong));
+    [auc_statistic(ranked, bootstrap), within]
 }
 
-/// Whether the solution is clean, against whether the verdicts put its first error, or its lack of one, exactly right.
-fn finds_first_error(steps: &[Step]) -> Option<Confusion> {
-    let error = first_error(steps)?;
-    let deciding = &steps[..error.map_or(steps.len(), |error| error + 1)];
-    let claimed = deciding.iter().position(|step| step.verdict != Some(true));
-    claimed.map_or(Some(false), |index| deciding[index].verdict)?;
-    Some(Confusion::of(error.is_none(), (claimed == error) == error.is_none()))
+/// A solution by its lowest step, as good if it is clean.
+fn ranked_whole((unit, steps): (usize, &[Step])) -> Option<Ranked> {
+    let score = steps.iter().filter_map(|step| step.value).reduce(f64::min)?;
+    let errors = true_errors(steps);
+    let share =
+        |is_clean| errors.iter().filter(|error| error.index.is_none() == is_clean).map(|error| error.share).sum();
+    Some(Ranked { unit, score, good: share(true), bad: share(false) })
 }
 
 /// Each figure is a field, with its interval under `intervals`, or if it has no value, the reason under `undefined`.
 impl serde::Serialize for Figures {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        type Map<T> = std::collections::BTreeMap<&'static str, T>;
-        let (mut map, figures) = (serializer.serialize_map(None)?, || self.figures.iter());
+        let mut intervals = BTreeMap::new();
+        let mut undefined = BTreeMap::new();
+        let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("steps", &self.steps)?;
-        figures()
-            .try_for_each(|one| map.serialize_entry(one.name, &one.estimate.ok().map(|estimate| estimate.value)))?;
-        map.serialize_entry(
-            "intervals",
-            &Map::from_iter(figures().filter_map(|one| Some((one.name, one.estimate.ok()?.interval()?)))),
-        )?;
-        map.serialize_entry(
-            "undefined",
-            &Map::from_iter(figures().filter_map(|one| Some((one.name, one.estimate.err()?)))),
-        )?;
+        map.serialize_entry("problems", &self.problems)?;
+        map.serialize_entry("skipped_solutions", &self.skipped_solutions)?;
+        for metric in self.metrics() {
+            let estimate = self.get(metric);
+            map.serialize_entry(&metric, &estimate.ok().map(|estimate| estimate.value))?;
+            match estimate {
+                Ok(estimate) => intervals.extend(estimate.interval().map(|interval| (metric, interval))),
+                Err(reason) => undefined.extend([(metric, reason)]),
+            }
+        }
+        map.serialize_entry("intervals", &intervals)?;
+        map.serialize_entry("undefined", &undefined)?;
         map.serialize_entry("confusion", &self.confusion)?;
         map.end()
     }

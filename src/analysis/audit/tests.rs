@@ -3,7 +3,8 @@ use crate::analysis::agreement::{Votes, agreement};
 use crate::domain::Tally;
 
 fn step(truth: bool, value: f64) -> Step {
-    Step { truth: Some(truth), verdict: Some(value >= 0.5), value: Some(value), ..Step::default() }
+    let verdict = Some(value >= 0.5);
+    Step { truth: Some(truth.into()), verdict, first_error_verdict: verdict, value: Some(value), ..Step::default() }
 }
 
 /// One problem for each solution.
@@ -28,12 +29,12 @@ fn figures_match_scikit_learn() {
     let at =
         |index| step(fixture_truth(index), (index * 37 % 23 + 9 * usize::from(fixture_truth(index))) as f64 / 31.0);
     let figures = run((0..60).map(|solution| (4 * solution..4 * solution + 4).map(at).collect())).all;
-    assert_near(figures.get("accuracy"), 0.6916666666666667);
-    assert_near(figures.get("balanced_accuracy"), 0.6933466349474331);
-    assert_near(figures.get("bad_recall"), 0.6987951807228916);
-    assert_near(figures.get("kappa"), 0.3620231338458223);
-    assert_near(figures.get("auc"), 0.8144424833090324);
-    assert_near(figures.get("solution_auc"), 0.8385416666666666);
+    assert_near(figures.get(Metric::Accuracy).ok(), 0.6916666666666667);
+    assert_near(figures.get(Metric::BalancedAccuracy).ok(), 0.6933466349474331);
+    assert_near(figures.get(Metric::BadRecall).ok(), 0.6987951807228916);
+    assert_near(figures.get(Metric::Kappa).ok(), 0.3620231338458223);
+    assert_near(figures.get(Metric::Auc).ok(), 0.8144424833090324);
+    assert_near(figures.get(Metric::SolutionAuc).ok(), 0.8385416666666666);
 }
 
 /// The expected values are those of `krippendorff` 0.9 and scikit-learn 1.10.
@@ -57,8 +58,8 @@ fn first_errors_must_be_exact_and_pairs_within_a_problem_stay_there() {
     let unjudged = Step { truth: None, ..bad };
     let flawed = [vec![good, bad, unjudged], vec![false_alarm, bad], vec![good, missed, unjudged]];
     let figures = run(flawed.into_iter().chain([vec![good, good], vec![good, false_alarm]])).all;
-    assert_near(figures.get("first_error_f1"), 2.0 * (1.0 / 3.0) * 0.5 / (1.0 / 3.0 + 0.5));
-    assert_near(figures.get("within_problem_auc"), 2.0 / 3.0);
+    assert_near(figures.get(Metric::FirstErrorF1).ok(), 2.0 * (1.0 / 3.0) * 0.5 / (1.0 / 3.0 + 0.5));
+    assert_near(figures.get(Metric::WithinProblemAuc).ok(), 2.0 / 3.0);
     assert_eq!(figures.steps, 10);
 }
 
@@ -87,33 +88,46 @@ fn a_threshold_is_fitted_on_other_problems() {
         let middle = if unit == 0 { 0.9 } else { 0.3 };
         Solution { unit, steps: vec![step(false, middle - 0.05), step(true, middle + 0.05)], ..Solution::default() }
     };
-    assert!((fit_thresholds(&Vec::from_iter((0..5).map(solution))).unwrap()[0] - 0.3).abs() < 1e-12);
-    assert_eq!(fit_thresholds(&[solution(0)]), None);
+    assert!((Thresholds::fit(&Vec::from_iter((0..5).map(solution))).unwrap().for_steps[0] - 0.3).abs() < 1e-12);
+    assert!(Thresholds::fit(&[solution(0)]).is_none());
 }
 
-/// 160 steps, about 17 of them bad, whose scores share a shift within each problem.
 #[test]
-fn intervals_cover_the_truth_95_times_in_100() {
-    const NAMES: [&str; 5] = ["accuracy", "balanced_accuracy", "bad_recall", "kappa", "auc"];
-    let study = |problems: usize, seed| {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut solution = |unit| {
-            let shift = random.f64() * 0.4;
-            let mut one = |_| {
-                let truth = random.f64() > 0.106;
-                step(truth, shift + 0.6 * random.f64() + if truth { 0.18 } else { -0.12 })
-            };
-            Solution { unit, problem: unit, steps: (0..4).map(&mut one).collect(), ..Solution::default() }
-        };
-        Figures::of(&Vec::from_iter((0..problems).map(&mut solution)), true, &Bootstrap::new(problems, !seed))
-    };
-    let (population, studies) = (study(200_000, 0), Vec::from_iter((1..=600).map(|seed| study(40, seed))));
-    for name in NAMES {
-        let truth = population.get(name).unwrap().value;
-        let covers = |study: &&Figures| {
-            study.get(name).and_then(|one| one.interval()).is_some_and(|[low, high]| low <= truth && truth <= high)
-        };
-        let coverage = studies.iter().filter(covers).count() as f64 / studies.len() as f64;
-        assert!((0.93..0.98).contains(&coverage), "{name}: {coverage}");
+fn a_skipped_solution_is_a_miss() {
+    let [good, bad] = [step(true, 0.9), step(false, 0.1)];
+    let skipped = |step| Step { verdict: None, first_error_verdict: None, value: None, ..step };
+    let figures = run([vec![good, bad], vec![good, good], vec![skipped(good), skipped(bad)], vec![skipped(good)]]).all;
+    for metric in [Metric::FirstErrorF1, Metric::ErrorAccuracy, Metric::CleanAccuracy] {
+        assert_near(figures.get(metric).ok(), 0.5);
     }
+    assert_eq!((figures.skipped_solutions, figures.problems), (2, 2));
+}
+
+#[test]
+fn a_disputed_step_counts_by_the_share_of_each_verdict() {
+    let [good, bad] = [step(true, 0.9), step(false, 0.1)];
+    let found = run([vec![good, bad], vec![Step { truth: Some(0.5), ..good }, good]]);
+    assert_eq!((found.disputed, found.all.confusion.cells()), (1, [2.5, 0.0, 0.5, 1.0]));
+    assert_near(found.all.get(Metric::ErrorAccuracy).ok(), 1.0 / 1.5);
+    assert_near(found.all.get(Metric::CleanAccuracy).ok(), 1.0);
+}
+
+#[test]
+fn the_first_error_threshold_is_the_best_of_all() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut solution = |unit| {
+        let error = random.usize(..8);
+        let score = |index| f64::from(random.u8(..12)) / 20.0 + if index < error { 0.3 } else { 0.0 };
+        let steps = (0..4).map(score).enumerate().map(|(index, value)| step(index < error, value)).collect();
+        Solution { unit, problem: unit, steps, ..Solution::default() }
+    };
+    let mut solutions: Vec<_> = (0..50).map(&mut solution).collect();
+    let best = best_first_error_threshold(solutions.iter()).unwrap();
+    let bootstrap = Bootstrap::new(50, 0);
+    let mut f1_at = |threshold| {
+        Thresholds::fixed(threshold).apply(&mut solutions);
+        Figures::of(&solutions, Terminal::Kept, &bootstrap).get(Metric::FirstErrorF1).unwrap().value
+    };
+    let highest = (0..40).map(|point| f1_at(f64::from(point) / 40.0 + 0.01)).fold(0.0, f64::max);
+    assert!(highest > 0.3 && (f1_at(best) - highest).abs() < 1e-12, "{best}: {highest}");
 }

@@ -8,11 +8,12 @@ use serde::Deserialize;
 
 use super::stage::Stage;
 
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("quick", include_str!("../../../assets/recipes/quick.toml")),
     ("laptop", include_str!("../../../assets/recipes/laptop.toml")),
     ("ablations", include_str!("../../../assets/recipes/ablations.toml")),
     ("paper", include_str!("../../../assets/recipes/paper.toml")),
+    ("processbench", include_str!("../../../assets/recipes/processbench.toml")),
 ];
 
 #[derive(Deserialize)]
@@ -53,7 +54,7 @@ pub fn read(path: &Path) -> Result<String> {
     match BUILT_IN.iter().find(|(name, _)| !path.is_file() && path == Path::new(name)) {
         Some((_, text)) => Ok((*text).to_owned()),
         None => std::fs::read_to_string(path).with_context(|| {
-            format!("{} is not quick, laptop, ablations or paper, and cannot be read", path.display())
+            format!("{} is not quick, laptop, ablations, paper or processbench, and cannot be read", path.display())
         }),
     }
 }

@@ -13,7 +13,7 @@ use crate::cli::Run;
 use crate::domain::{Catalogue, HUMAN, Item, Kind, Origin, ProblemId};
 use crate::formats::Reader;
 use crate::jobs::JobSpec;
-use crate::jobs::estimate::{self, Size};
+use crate::jobs::estimate::{self, Machine, Size};
 use crate::report::columns;
 use crate::server::{Job, JobState};
 
@@ -118,6 +118,7 @@ pub struct Plan {
     /// Of the stages whose time can be told.
     seconds: f64,
     device: &'static str,
+    free_bytes: f64,
 }
 
 #[derive(Serialize)]
@@ -126,6 +127,8 @@ struct Planned {
     state: &'static str,
     /// `None` where its set's size or its model's is not known, as for a remote model.
     seconds: Option<f64>,
+    /// The least memory that its model takes. `None` if it has none, or the model's size is not known.
+    bytes: Option<f64>,
 }
 
 impl Plan {
@@ -143,9 +146,11 @@ impl Plan {
             HashMap::<_, _>::from_iter(catalogue.models.iter().map(|one| (one.name.clone(), one.base.clone())));
         let mut weights =
             HashMap::<_, _>::from_iter(expected.weights.iter().map(|(name, &count)| (name.clone(), Some(count))));
-        let ((device, speed), mut planned) = (estimate::speed()?, Vec::new());
+        let Machine { device, speed, free_bytes } = estimate::machine()?;
+        let mut planned = Vec::new();
         for (stage, &state) in stages.iter().zip(states) {
             let (mut seconds, mut made) = (Some(0.0), Vec::new());
+            let mut bytes = None;
             match &stage.task {
                 Task::Job(spec) => {
                     let work = sizes.get(spec.set()).map(|&set| spec.work(set, expected.steps));
@@ -159,6 +164,7 @@ impl Plan {
                     let count = model.as_ref().map_or(Some(0.0), &mut count);
                     seconds =
                         work.as_ref().zip(count).map(|(work, count)| work.passes * expected.tokens * count / speed);
+                    bytes = count.filter(|&count| count > 0.0).map(|count| count * spec.bytes_per_weight());
                     bases.extend(
                         model.filter(|_| spec.output().0 == Kind::Model).map(|base| (spec.output().1.to_owned(), base)),
                     );
@@ -198,9 +204,14 @@ impl Plan {
                 State::Begun(_) => ("begun", seconds),
                 State::Finished => ("finished", Some(0.0)),
             };
-            planned.push(Planned { command: stage.line.clone(), state, seconds });
+            planned.push(Planned { command: stage.line.clone(), state, seconds, bytes });
         }
-        Ok(Self { seconds: planned.iter().filter_map(|stage| stage.seconds).sum(), stages: planned, device })
+        Ok(Self {
+            seconds: planned.iter().filter_map(|stage| stage.seconds).sum(),
+            stages: planned,
+            device,
+            free_bytes,
+        })
     }
 }
 
@@ -226,12 +237,20 @@ impl fmt::Display for Plan {
                 number.to_string(),
                 stage.state.to_owned(),
                 stage.seconds.map_or("?".to_owned(), time),
+                stage.bytes.map_or(String::new(), |bytes| format!("{:.1} GB", bytes / 1e9)),
                 stage.command.clone(),
             ]
         };
         writeln!(f, "{}", columns(&Vec::from_iter(self.stages.iter().zip(1..).map(row))).trim_end())?;
         if self.seconds > 0.0 {
             writeln!(f, "That is roughly {} on this {}, without downloads.", time(self.seconds), self.device)?;
+        }
+        let is_too_large = |stage: &Planned| stage.seconds != Some(0.0) && stage.bytes > Some(self.free_bytes);
+        let too_large = self.stages.iter().zip(1..).filter(|(stage, _)| is_too_large(stage));
+        let numbers: Vec<_> = too_large.map(|(_, number): (_, u32)| number.to_string()).collect();
+        if !numbers.is_empty() {
+            let free = self.free_bytes / 1e9;
+            writeln!(f, "Only {free:.1} GB are free, so these stages will not fit: {}.", numbers.join(", "))?;
         }
         match self.stages.iter().filter(|stage| stage.seconds.is_none()).count() {
             0 => Ok(()),

@@ -49,7 +49,9 @@ impl Stage {
                 let task = match (other.job(), command()?.opening()) {
                     (Some((spec, _)), _) => Task::Job(spec.into()),
                     (_, Some(Opening::Study(study))) => Task::Study(study.into()),
-                    _ => bail!("a stage must make a set, run a job, or be verify, audit, agreement or compare"),
+                    _ => bail!(
+                        "a stage must make a set, run a job, or be verify, audit, agreement, compare or processbench"
+                    ),
                 };
                 return Ok(Self { line, task });
             }

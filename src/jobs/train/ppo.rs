@@ -53,7 +53,7 @@ pub fn run(train: &Train, spec: &Ppo, context: &mut Context) -> Result<Report> {
         .transpose()?
         .unwrap_or_default();
     let problems = context.choose(&common.set, &common.selection, true)?;
-    let mut trained = BTreeSet::from_iter(problems.iter().map(|one| one.rows[0].problem));
+    let trained = BTreeSet::from_iter(problems.iter().map(|one| one.rows[0].problem));
     held_out.retain(|one| !trained.contains(&one.rows[0].problem));
     ensure!(common.val.is_none() || !held_out.is_empty(), "every problem of the validation set is trained on");
     let (found, reward) = (
@@ -87,7 +87,6 @@ pub fn run(train: &Train, spec: &Ppo, context: &mut Context) -> Result<Report> {
     }));
     let (updates, data) =
         (order.len().div_ceil(spec.problems as usize), ids.iter().chain(reward.iter().map(|found| &found.fingerprint)));
-    trained.extend(store.trained_on(&spec.reward)?);
     let plan = Plan {
         frame: frame.clone(),
         updates: updates.try_into()?,
@@ -116,6 +115,13 @@ pub fn run(train: &Train, spec: &Ppo, context: &mut Context) -> Result<Report> {
 /// A curve's name, and its value.
 type Measure = (&'static str, f64);
 
+struct Explored {
+    experience: Vec<Experience>,
+    values: Vec<Measure>,
+    /// Whether there is anything to learn from it.
+    is_informative: bool,
+}
+
 struct Iterations<'a> {
     spec: &'a Ppo,
     sampler: Sampler<'a>,
@@ -132,10 +138,11 @@ impl Iterations<'_> {
         context.counts.solutions = (history.len() * each) as u64;
         context.counts.tokens = history.last().map_or(0, |point| point.values["sampled tokens"] as u64);
         let mut meter = Meter::start("training", order.len() as u64 * u64::from(spec.n), context);
+        self.validate(run, context, &meter)?;
         for problems in order.chunks(spec.problems as usize).skip(run.updates as usize) {
             // A pause can come only here, before the iteration has changed any weight.
             let sampled = self.explore(problems, run, context, &meter);
-            let (experience, mut values) = run.checkpoint(sampled, context)?;
+            let Explored { experience, mut values, is_informative } = run.checkpoint(sampled, context)?;
             history.push(point(run.updates + 1, &values));
             meter.stage = "training";
             match Trend::of(&history, spec.kl_limit) {
@@ -157,30 +164,47 @@ impl Iterations<'_> {
             }
             let (share, tuning) = (run.share(Schedule::Cosine), &spec.common.tuning);
             let first = history.iter().rev().nth(1).map_or(Ok(0), optimiser_steps)? + 1;
-            let learnt = learn(&mut run.learner, &experience, &spec.objective(), tuning, spec.passes, (first, share))?;
-            values.extend(learnt);
+            if is_informative {
+                values.extend(learn(
+                    &mut run.learner,
+                    &experience,
+                    &spec.objective(),
+                    tuning,
+                    spec.passes,
+                    (first, share),
+                )?);
+            } else {
+                values.push(("optimiser steps", f64::from(first - 1)));
+                let iteration = run.updates + 1;
+                context
+                    .monitor
+                    .log(format!("iteration {iteration}: no update, as no problem has both right and wrong episodes"));
+            }
             history.pop();
             history.push(point(run.updates + 1, &values));
             run.updates += 1;
             context.counts.solutions += (problems.len() * spec.n as usize) as u64;
-            if run.validates() && !self.held_out.is_empty() {
-                let greedy = self.sampler.sample(&run.learner.network, &self.held_out, None, context, &meter)?;
-                values.push(("validation accuracy", accuracy(&greedy)));
-            }
             run.record(values, context)?;
+            self.validate(run, context, &meter)?;
         }
         // No later iteration will show whether the last one ruined the weights.
-        self.sampler.sample(&run.learner.network, &order[..1], None, context, &meter).map(drop)
+        let sampled = self.sampler.sample(&run.learner.network, &order[..1], None, context, &meter);
+        run.checkpoint_if_paused(sampled, context).map(drop)
+    }
+
+    fn validate(&self, run: &mut Run, context: &mut Context, meter: &Meter) -> Result<()> {
+        const CURVE: &str = "validation accuracy";
+        if self.held_out.is_empty() {
+            return Ok(());
+        }
+        run.validate(CURVE, context, |learner, context| {
+            let greedy = self.sampler.sample(&learner.network, &self.held_out, None, context, meter)?;
+            Ok(vec![(CURVE, accuracy(&greedy))])
+        })
     }
 
     /// Samples and rewards an iteration's episodes, and measures them.
-    fn explore(
-        &self,
-        problems: &[&Chosen],
-        run: &Run,
-        context: &mut Context,
-        meter: &Meter,
-    ) -> Result<(Vec<Experience>, Vec<Measure>)> {
+    fn explore(&self, problems: &[&Chosen], run: &Run, context: &mut Context, meter: &Meter) -> Result<Explored> {
         let (sampler, before) = (&self.sampler, context.counts.solutions as usize);
         let attempts = sampler.sample(&run.learner.network, problems, Some(run.updates), context, meter)?;
         let rewards = sampler.reward(&attempts, self.scorer.as_ref())?;
@@ -194,28 +218,37 @@ impl Iterations<'_> {
             ("steps", attempts.iter().map(|one| one.solution.steps.len()).sum::<usize>() as f64 / count),
             ("sampled tokens", (context.counts.tokens + tokens) as f64),
         ];
-        let telling = self.telling(&attempts);
+        let mixed = mixed_outcome_groups(&attempts);
+        // Advantages are standardised, so with no outcomes to differ, the reward model's taste alone would make a
+        // full-size update. That is what gets gamed, and what the mix is there to prevent.
+        let is_informative = match (self.spec.rewards, self.spec.advantage) {
+            (Form::Sum | Form::Min, _) => true,
+            (Form::Mix, Estimator::Gae) => is_mixed(&attempts),
+            (Form::Mix, Estimator::Relative | Estimator::Grpo) => !mixed.is_empty(),
+        };
+        // The default leaves such problems out of every iteration. With no others, they still measure the KL.
+        let takes_all = (self.spec.rewards, self.spec.advantage) != (Form::Mix, Estimator::Relative) || !is_informative;
         let episodes = attempts
             .into_iter()
             .zip(&rewards)
-            .filter(|(one, _)| telling.is_empty() || telling.contains(&one.group))
+            .filter(|(one, _)| takes_all || mixed.contains(&one.group))
             .map(|(one, rewards)| sampler.episode(one, rewards))
             .collect::<Result<_>>()?;
         let experience =
             run.learner.experience(&self.reference, episodes, &self.spec.objective(), || meter.tick(context, 0.0))?;
         values.extend(["entropy", "kl"].into_iter().zip(Experience::entropy_and_kl(&experience)));
         context.counts.tokens += tokens;
-        Ok((experience, values))
+        Ok(Explored { experience, values, is_informative })
     }
+}
 
-    /// The problems with both right and wrong episodes, where only those are learnt from.
-    ///
-    /// The others would cost as much, and only the reward model would tell their episodes apart, which is what gets gamed.
-    fn telling(&self, attempts: &[Attempt]) -> BTreeSet<usize> {
-        let applies = self.spec.advantage == Estimator::Relative && self.spec.rewards == Form::Mix;
-        let groups = attempts.chunk_by(|a, b| a.group == b.group);
-        groups.filter(|group| applies && ![0.0, 1.0].contains(&accuracy(group))).map(|group| group[0].group).collect()
-    }
+/// The problems with both right and wrong episodes.
+fn mixed_outcome_groups(attempts: &[Attempt]) -> BTreeSet<usize> {
+    attempts.chunk_by(|a, b| a.group == b.group).filter(|group| is_mixed(group)).map(|group| group[0].group).collect()
+}
+
+fn is_mixed(attempts: &[Attempt]) -> bool {
+    ![0.0, 1.0].contains(&accuracy(attempts))
 }
 
 /// Makes an iteration's updates. `first` numbers the optimiser's next step, and `share` is of the full rate.

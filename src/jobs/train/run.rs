@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use candle_core::Tensor;
 use jiff::Timestamp;
 
@@ -13,8 +13,8 @@ use crate::domain::{Digest, Frame, ModelInfo, Origin, Point, Role};
 use crate::jobs::engines::check_unchanged;
 use crate::jobs::models::Found;
 use crate::jobs::{Context, Interrupted, ModelOptions, Opener, PrecisionChoice, Report, memory};
-use crate::model::{Adapter, AdapterShape, Card, Decoder, Head, Lora, Network, Parameter};
-use crate::store::Key;
+use crate::model::{Adapter, AdapterShape, Card, Decoder, Head, Layout, Lora, Network, Parameter};
+use crate::store::{Key, TrainedOn};
 use crate::training::{Learner, Schedule, Step};
 
 const CHECKPOINT: Duration = Duration::from_secs(60);
@@ -38,11 +38,14 @@ impl Train {
 
 impl Tuning {
     /// The adapter's shape. Under `--full`, only the end of its layers counts.
-    pub(in crate::jobs) fn shape(&self, role: Role, layers: usize) -> Result<AdapterShape> {
-        let trimmed = role != Role::Policy && !self.full;
+    ///
+    /// A base that `is_reward_model` keeps all its layers, since its head reads the last of them.
+    fn shape(&self, role: Role, layers: usize, is_reward_model: bool) -> Result<AdapterShape> {
         ensure!(self.layers.is_none() || role != Role::Policy, "a policy needs all its layers: leave --layers out");
-        let kept = self.layers.map_or(layers - usize::from(trimmed) * layers / 4, |kept| kept as usize);
-        let frozen = self.frozen.map_or(usize::from(trimmed) * kept / 3, |frozen| frozen as usize);
+        let is_reward_adapter = role != Role::Policy && !self.full;
+        let dropped = if is_reward_adapter && !is_reward_model { layers / 4 } else { 0 };
+        let kept = self.layers.map_or(layers - dropped, |kept| kept as usize);
+        let frozen = self.frozen.map_or(if is_reward_adapter { kept / 3 } else { 0 }, |frozen| frozen as usize);
         ensure!(kept <= layers, "--layers is {kept}, and the model has {layers}");
         ensure!(frozen < kept, "--frozen {frozen} leaves none of the {kept} layers to train");
         Ok(AdapterShape {
@@ -70,13 +73,14 @@ pub(in crate::jobs) fn start(
     seed: u64,
 ) -> Result<Learner> {
     let base = found.merged();
-    let (shape, precision) =
-        (tuning.shape(role, base.config.layers)?, if tuning.full { PrecisionChoice::F32 } else { options.precision });
+    let is_reward_model = found.reward_frame()?.is_some();
+    let shape = tuning.shape(role, base.config.layers, is_reward_model)?;
+    let precision = if tuning.full { PrecisionChoice::F32 } else { options.precision };
     let backend = opener.backend(found, options.device, precision)?;
     let network = if tuning.full {
         opener.models.forget();
-        // The weights, their gradients and two moments.
-        let needed = 16 * crate::model::Config { layers: shape.layers.end, ..base.config.clone() }.linear_weights();
+        let needed = memory::FULL_TRAINING_BYTES
+            * crate::model::Config { layers: shape.layers.end, ..base.config.clone() }.linear_weights();
         memory::check(
             &backend,
             needed,
@@ -101,9 +105,9 @@ pub(in crate::jobs) fn start(
         Network { adapter: Some(Arc::new(Adapter::new(&base.config, shape, seed, &backend)?)), decoder }
     };
     let backend = &network.decoder.backend;
-    let head = match (role, found.card.as_ref().map(|card| card.role)) {
-        (Role::Policy, _) => valued.then(|| Head::value(base.config.hidden, backend)).transpose()?,
-        (_, Some(Role::Prm | Role::Orm)) => Some(crate::model::Layout::Trl.head(&base, &found.tokenizer, backend)?),
+    let head = match role {
+        Role::Policy => valued.then(|| Head::value(base.config.hidden, backend)).transpose()?,
+        _ if is_reward_model => Some(Layout::Trl.head(&base, &found.tokenizer, backend)?),
         _ => Some(Head::zeros(base.config.hidden, backend)?),
     };
     let limits = opener.limits(&network.decoder, tuning.batch_tokens, tuning.activation_mb)?;
@@ -119,7 +123,7 @@ pub struct Run<'a> {
     found: &'a Found,
     card: Card,
     info: ModelInfo,
-    problems: Vec<Key>,
+    trained_on: TrainedOn,
     /// How the adapter and the head started. Any other tensor's start is in the base.
     new: BTreeMap<String, Tensor>,
     /// The update of the last checkpoint, and when the next is due.
@@ -138,7 +142,7 @@ pub struct Plan {
 
 impl<'a> Run<'a> {
     /// From the job's last checkpoint, if it has one.
-    pub fn open(train: &'a Train, found: &'a Found, mut plan: Plan, context: &Context) -> Result<Self> {
+    pub fn open(train: &'a Train, found: &'a Found, plan: Plan, context: &Context) -> Result<Self> {
         let (store, common, role) = (context.store, train.common(), train.role());
         let (begun, mut options) = (store.model_of(context.id)?, common.options);
         if let Some(ModelInfo { base_fingerprint, origin: Origin::Trained { precision, settings, .. }, .. }) =
@@ -186,9 +190,24 @@ impl<'a> Run<'a> {
             created: Timestamp::now(),
             version: crate::VERSION.to_owned(),
         };
-        plan.problems.extend(store.trained_on(&common.model)?);
-        let (problems, saved) = (Vec::from_iter(plan.problems), begun.map(|_| updates));
-        Ok(Self { learner, updates, train, found, card, info, problems, new, saved, due: Instant::now() + CHECKPOINT })
+        let mut inherited = store.trained_on(&common.model)?;
+        if let Some(reward) = train.reward() {
+            inherited.extend(store.trained_on(reward)?);
+        }
+        let trained_on = TrainedOn { problems: plan.problems.into_iter().collect(), inherited };
+        let saved = begun.map(|_| updates);
+        Ok(Self {
+            learner,
+            updates,
+            train,
+            found,
+            card,
+            info,
+            trained_on,
+            new,
+            saved,
+            due: Instant::now() + CHECKPOINT,
+        })
     }
 
     /// The share of the full rate for the next update.
@@ -197,25 +216,45 @@ impl<'a> Run<'a> {
         tuning.schedule.unwrap_or(default).share(self.updates, self.info.planned, tuning.warmup)
     }
 
-    /// Whether validation follows the update that has just been made.
-    pub fn validates(&self) -> bool {
-        let parts = |update: u32| {
-            u64::from(update) * u64::from(self.train.common().tuning.validations) / u64::from(self.info.planned)
-        };
-        parts(self.updates) > parts(self.updates - 1)
+    /// Adds what `measure` gives to the last update's point, if validation is due there and the point lacks `curve`.
+    ///
+    /// A pause meanwhile writes a checkpoint, and the run starts with this again when it goes on.
+    pub fn validate(
+        &mut self,
+        curve: &str,
+        context: &mut Context,
+        measure: impl FnOnce(&Learner, &mut Context) -> Result<Vec<(&'static str, f64)>>,
+    ) -> Result<()> {
+        let validations = u64::from(self.train.common().tuning.validations);
+        let due_by = |update: u32| u64::from(update) * validations / u64::from(self.info.planned);
+        if self.updates == 0 || due_by(self.updates) == due_by(self.updates - 1) {
+            return Ok(());
+        }
+        let mut point = context.store.point(context.id, self.updates)?;
+        if !point.values.contains_key(curve) {
+            let measured = measure(&self.learner, context);
+            let measured = self.checkpoint_if_paused(measured, context)?;
+            point.values.extend(measured.into_iter().map(|(name, value)| (name.to_owned(), value)));
+            context.store.put_point(context.id, &point)?;
+        }
+        Ok(())
+    }
+
+    pub fn checkpoint_if_paused<T>(&mut self, result: Result<T>, context: &Context) -> Result<T> {
+        if result.as_ref().is_err_and(|error| error.is::<Interrupted>()) && self.updates > 0 {
+            self.save(context)?;
+        }
+        result
     }
 
     /// To be called once the weights have given a finite loss, with how that went. So a checkpoint is always a good one.
     pub fn checkpoint<T>(&mut self, result: Result<T>, context: &Context) -> Result<T> {
         let every = self.train.common().tuning.checkpoint_every;
-        let wanted = match &result {
-            Ok(_) => every.map_or(Instant::now() >= self.due, |every| self.updates.is_multiple_of(every)),
-            Err(error) => error.is::<Interrupted>(),
-        };
-        if wanted && self.updates > 0 {
+        let is_due = every.map_or(Instant::now() >= self.due, |every| self.updates.is_multiple_of(every));
+        if result.is_ok() && is_due && self.updates > 0 {
             self.save(context)?;
         }
-        result
+        self.checkpoint_if_paused(result, context)
     }
 
     fn save(&mut self, context: &Context) -> Result<()> {
@@ -238,7 +277,7 @@ impl<'a> Run<'a> {
     /// With the state that a run needs if it `goes_on`.
     fn write(&mut self, goes_on: bool, context: &Context) -> Result<()> {
         let (started, info) = (Instant::now(), ModelInfo { updates: self.updates, ..self.info.clone() });
-        context.store.put_model(context.id, info, &self.problems, |folder| {
+        context.store.put_model(context.id, info, &self.trained_on, |folder| {
             self.learner.save(folder, &self.found.merged(), &self.card)?;
             if goes_on { self.learner.save_state(folder) } else { Ok(()) }
         })?;
@@ -271,8 +310,7 @@ impl<'a> Run<'a> {
         let base = self.found.merged();
         let start = |name: &str| self.new.get(name).map_or_else(|| base.tensor(name), |start| Ok(Some(start.clone())));
         let weight_change = self.learner.weight_change(start)?;
-        let mut last =
-            context.store.points(context.id, self.updates - 1)?.pop().context("the last update left no record")?.values;
+        let mut last = context.store.point(context.id, self.updates)?.values;
         last.retain(|name, _| shown.contains(&name.as_str()));
         Ok(Report::Trained { updates: self.updates, weight_change, last, left_out })
     }

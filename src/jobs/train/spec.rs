@@ -62,7 +62,7 @@ pub struct Tuning {
     /// The adapter is scaled by this over its rank [default: twice the rank]
     #[arg(long, value_name = "A", value_parser = |text: &str| between(text, 1e-3, 1e5))]
     pub alpha: Option<f32>,
-    /// Keep only the first N layers of a reward model [default: three quarters of them; all with --full]
+    /// Keep only the first N layers of a reward model [default: three quarters; all with --full, or of a reward model]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub layers: Option<u32>,
     /// Leave the first N layers with no adapter [default: a third of a reward model's, and none of a policy's]

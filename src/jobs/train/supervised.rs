@@ -10,7 +10,7 @@ use super::{Train, Tuning};
 use crate::domain::{Origin, Role};
 use crate::jobs::progress::Meter;
 use crate::jobs::{Context, Report, Selection, generate};
-use crate::model::{Card, Encoder, Template};
+use crate::model::{Card, Encoder, Layout, Template};
 use crate::training::{Example, Schedule};
 
 impl Tuning {
@@ -35,15 +35,20 @@ pub fn run(train: &Train, context: &mut Context) -> Result<Report> {
     let skipped = context.counts.skipped;
     let problems = context.choose(&set, &selection, false)?;
     let found = context.opener().find(&common.model)?.flattened();
-    if train.role() == Role::Policy {
+    let own = if train.role() == Role::Policy {
         found.check_writes()?;
-    }
-    // A reward model that starts from a policy has no use for the examples in that policy's prompt.
-    let own = found
-        .card
-        .clone()
-        .filter(|card| (card.role == Role::Policy) == (train.role() == Role::Policy))
-        .map(|card| card.frame);
+        found.card.clone().map(|card| card.frame)
+    } else {
+        // A reward model that starts from a policy has no use for the examples in that policy's prompt.
+        let own = found.reward_frame()?;
+        // Its new head would score at random, in another prompt, under the name of a model that scores well.
+        ensure!(
+            own.is_some() || found.card.is_some() || Layout::of(&found.merged(), &found.name).is_err(),
+            "{} is a reward model whose head cannot be trained here: start from its base model, or from one trained here",
+            found.name
+        );
+        own
+    };
     let frame = sampled_with.map_or_else(
         || context.opener().choose_frame(common.template.as_ref(), own, Template::bare()?, &found.tokenizer),
         Ok,
@@ -86,7 +91,21 @@ fn epochs(train: &Train, run: &mut Run, data: &Data, held_out: &[&Example], cont
     let (first, skipped) = (run.updates / in_epoch, (run.updates % in_epoch) as usize);
     context.counts.solutions = (first as usize * count + skipped * tuning.batch()) as u64;
     let meter = Meter::start("training", count as u64 * u64::from(tuning.epochs), context);
+    let validate = |run: &mut Run, context: &mut Context| {
+        if held_out.is_empty() {
+            return Ok(());
+        }
+        let update = run.updates;
+        run.validate("validation loss", context, |learner, context| {
+            let measured = learner.validate(held_out, || meter.tick(context, 0.0))?;
+            let auc = measured.auc.map(|auc| format!(", AUC {auc:.3}")).unwrap_or_default();
+            context.monitor.log(format!("update {update}: validation loss {:.4}{auc}", measured.loss));
+            let auc = measured.auc.map(|auc| ("validation auc", auc));
+            Ok([("validation loss", measured.loss)].into_iter().chain(auc).collect())
+        })
+    };
     meter.tick(context, 0.0)?;
+    validate(run, context)?;
     for epoch in first..tuning.epochs {
         let order = data.shuffled(common.selection.seed, epoch);
         for batch in order.chunks(tuning.batch()).skip(if epoch == first { skipped } else { 0 }) {
@@ -95,24 +114,16 @@ fn epochs(train: &Train, run: &mut Run, data: &Data, held_out: &[&Example], cont
                 run.checkpoint(loss, context)?,
                 tuning.step(train.usual_rate(), run.updates + 1, run.share(Schedule::Linear)),
             );
-            let mut values = vec![("loss", loss), ("gradient", run.learner.step(step)?), ("rate", step.rate)];
+            let values = [("loss", loss), ("gradient", run.learner.step(step)?), ("rate", step.rate)];
             run.updates += 1;
             context.counts.solutions += batch.len() as u64;
             context.counts.tokens += batch.iter().map(|example| example.sequence.tokens.len() as u64).sum::<u64>();
-            if run.validates() && !held_out.is_empty() {
-                let measured = run.learner.validate(held_out, || meter.tick(context, 0.0))?;
-                values.extend(
-                    [("validation loss", measured.loss)]
-                        .into_iter()
-                        .chain(measured.auc.map(|auc| ("validation auc", auc))),
-                );
-                let auc = measured.auc.map(|auc| format!(", AUC {auc:.3}")).unwrap_or_default();
-                context.monitor.log(format!("update {}: validation loss {:.4}{auc}", run.updates, measured.loss));
-            }
             run.record(values, context)?;
+            validate(run, context)?;
         }
     }
     // No later update will show whether the last one ruined the weights.
     run.learner.validate(&Vec::from_iter(data.examples().take(1)), || Ok(()))?;
-    meter.tick(context, 0.0)
+    let finished = meter.tick(context, 0.0);
+    run.checkpoint_if_paused(finished, context)
 }

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Answer, Outlet, Workspace};
 use crate::disk::Scratch;
 use crate::domain::Point;
+use crate::jobs::exported::write_trained_on;
 use crate::jobs::{Counts, Models, Monitor, Opener, Progress, Unit};
 use crate::server::protocol::{Curves, ExportModel};
 use crate::store::Key;
@@ -37,6 +38,7 @@ impl Answer for ExportModel {
                 outlet.progress(Progress::of("writing", done as u64, total as u64, Unit::Percent))
             };
             found.merged().export(beside.path(), card, tick)?;
+            write_trained_on(beside.path(), &store.trained_on(&self.model)?)?;
             anyhow::Ok(std::fs::rename(beside.path(), target)?)
         };
         written().with_context(|| format!("cannot write {}", target.display()))

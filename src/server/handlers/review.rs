@@ -20,7 +20,7 @@ const RARE: f64 = 0.25;
 
 impl Answer for Shown {
     fn answer(self, workspace: &Workspace, _: &Outlet) -> Result<()> {
-        self.solutions.into_iter().try_for_each(|solution| workspace.store.mark_shown(&self.reviewer, solution))
+        self.solutions.into_iter().try_for_each(|solution| workspace.store.mark_shown(solution))
     }
 }
 

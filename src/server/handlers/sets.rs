@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use super::{Answer, Outlet, Workspace};
 use crate::analysis::deal;
 use crate::domain::{Digest, Name, Origin, SetInfo};
-use crate::jobs::select::{Chosen, choose, shuffled};
+use crate::jobs::select::{Chosen, choose, shuffled, signatures};
 use crate::jobs::{Progress, Selection, Unit};
-use crate::server::protocol::{Combine, Split};
+use crate::server::protocol::{Combine, Dealt, Split};
 use crate::store::{Kind, Store};
 
 impl Answer for Combine {
@@ -23,14 +23,14 @@ impl Answer for Combine {
 }
 
 impl Answer for Split {
-    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Vec<SetInfo>> {
-        let parts = workspace.act(|store| self.parts(workspace, store, outlet))?;
+    fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Dealt> {
+        let (parts, broken_up) = workspace.act(|store| self.parts(workspace, store, outlet))?;
         let named = self.parts.iter().zip(parts);
         let part = |((name, _), problems): (&(Name, f64), Vec<Chosen>)| match self.made(&workspace.store, name) {
             Some(made) => Ok(made),
             None => write(workspace, name, &self.command, problems.into_iter()),
         };
-        named.map(part).collect()
+        Ok(Dealt { sets: named.map(part).collect::<Result<_>>()?, broken_up })
     }
 }
 
@@ -42,7 +42,13 @@ impl Split {
             .then_some(part)
     }
 
-    fn parts(&self, workspace: &Workspace, store: &Store, outlet: &Outlet) -> Result<Vec<Vec<Chosen>>> {
+    /// Each part's problems, and the size of any group of twins that was too large to keep together.
+    fn parts(
+        &self,
+        workspace: &Workspace,
+        store: &Store,
+        outlet: &Outlet,
+    ) -> Result<(Vec<Vec<Chosen>>, Option<usize>)> {
         let cut_short = self.parts.iter().any(|(name, _)| store.set(name).is_err());
         for (index, (name, _)) in self.parts.iter().enumerate() {
             ensure!(self.parts[..index].iter().all(|(earlier, _)| earlier != name), "two parts are named {name}");
@@ -50,9 +56,12 @@ impl Split {
                 check_name(workspace, store, name)?;
             }
         }
+        let problems = read(store, &self.set, &Selection::default(), outlet)?;
+        let signatures = signatures(store, &problems)?;
+        let twins = self.by.groups(&signatures.iter().collect::<Vec<_>>());
         let mut groups: BTreeMap<Digest, Vec<Chosen>> = BTreeMap::new();
-        for one in read(store, &self.set, &Selection::default(), outlet)? {
-            groups.entry(shuffled(self.seed, self.by.group(&one.problem(store)?.text))).or_default().push(one);
+        for (problem, group) in problems.into_iter().zip(twins.groups) {
+            groups.entry(shuffled(self.seed, group)).or_default().push(problem);
         }
         let (sizes, shares): (Vec<_>, Vec<_>) =
             (groups.values().map(Vec::len).collect(), self.parts.iter().map(|part| part.1).collect());
@@ -67,7 +76,7 @@ impl Split {
             );
             part.sort_by_key(Chosen::number);
         }
-        Ok(parts)
+        Ok((parts, twins.broken_up))
     }
 }
 

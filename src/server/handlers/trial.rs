@@ -13,11 +13,11 @@ use crate::store::Store;
 
 impl Answer for WhatIf {
     fn answer(self, workspace: &Workspace, outlet: &Outlet) -> Result<Trial> {
-        let (store, Self { spec, reviewer, environment }) = (workspace.view()?, &self);
+        let (store, Self { spec, environment }) = (workspace.view()?, &self);
         let solution = Named::find(&store, &spec.solution)?;
         let (id, subject) = (solution.id, subject(&store, solution, spec)?);
         // Its counts would sway a review as labels do.
-        workspace.store.mark_shown(reviewer, id)?;
+        workspace.store.mark_shown(id)?;
         ahead(workspace, &store, environment, outlet, |opener| {
             spec.run(&subject, &store, opener, |trial| outlet.draft(trial))
         })

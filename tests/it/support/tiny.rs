@@ -52,7 +52,11 @@ pub fn config(family: &str) -> Value {
 }
 
 pub fn tensors(family: &str) -> HashMap<String, Tensor> {
-    let config = stepherd::model::Config::parse(&config(family).to_string()).unwrap();
+    tensors_for(family, &config(family))
+}
+
+fn tensors_for(family: &str, config: &Value) -> HashMap<String, Tensor> {
+    let config = stepherd::model::Config::parse(&config.to_string()).unwrap();
     let ([q, k, v], hidden, wide) = (config.qkv_widths(), config.hidden, config.intermediate);
     let mut shapes = vec![("model.embed_tokens.weight".to_owned(), vec![WORDS.len(), hidden])];
     shapes.push(("model.norm.weight".to_owned(), vec![hidden]));
@@ -95,10 +99,16 @@ pub fn noise(shape: &[usize], spread: f32, random: &mut fastrand::Rng) -> Tensor
 
 /// Writes the model as `transformers` would, in two shards.
 pub fn save(family: &str, folder: &Path, dtype: DType) {
+    save_with_layers(family, folder, dtype, 2);
+}
+
+pub fn save_with_layers(family: &str, folder: &Path, dtype: DType, layers: usize) {
+    let mut config = config(family);
+    config["num_hidden_layers"] = layers.into();
     std::fs::create_dir_all(folder).unwrap();
     let write = |name: &str, value: Value| std::fs::write(folder.join(name), value.to_string()).unwrap();
     let shard_of = |name: &str| if name.contains("layers.1") { "second.safetensors" } else { "first.safetensors" };
-    let tensors = tensors(family);
+    let tensors = tensors_for(family, &config);
     for shard in ["first.safetensors", "second.safetensors"] {
         let own = tensors.iter().filter(|(name, _)| shard_of(name) == shard);
         let own: HashMap<_, _> = own.map(|(name, tensor)| (name.clone(), tensor.to_dtype(dtype).unwrap())).collect();
@@ -106,7 +116,7 @@ pub fn save(family: &str, folder: &Path, dtype: DType) {
     }
     let map: HashMap<_, _> = tensors.keys().map(|name| (name, shard_of(name))).collect();
     write("model.safetensors.index.json", json!({ "weight_map": map }));
-    write("config.json", config(family));
+    write("config.json", config);
     let added = WORDS.iter().enumerate().take(5).map(|(id, word)| {
         json!({ "id": id, "content": word, "special": id < 2, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false })
     });
