@@ -16,10 +16,4 @@ stepherd annotate audited --method nli --model cross-encoder/nli-deberta-v3-smal
 stepherd annotate audited "${rollouts[@]}" --name small
 stepherd annotate audited "${rollouts[@]}" --completer HuggingFaceTB/SmolLM2-1.7B-Instruct --name large
 
-# The people's labels again, on only the steps where every source has a verdict.
-stepherd export audited | jq -c '.labels as $all | {problem, steps, labels: {common: [range(.steps | length) as $step |
-  if all("rule", "nli", "small", "large"; $all[.][$step]) then $all.mr[$step] else null end]}}' | stepherd import - --name common
-for labels in rule nli small large; do
-  stepherd audit audited --labels "$labels" --against mr
-  stepherd audit audited --labels "$labels" --against common
-done
+stepherd audit audited --labels rule,nli,small,large --against mr

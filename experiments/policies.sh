@@ -15,4 +15,4 @@ stepherd eval test --max-tokens 256 --name start
 for model in long longer; do
   stepherd eval test --model "$model" --max-tokens 256 --name "after-$model"
 done
-stepherd compare start after-long after-longer --by template
+stepherd compare start after-long after-longer

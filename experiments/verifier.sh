@@ -15,7 +15,7 @@ stepherd generate problems -n 3 "${sampling[@]}" --name train
 stepherd annotate train -n 4 --strategy early-stop "${sampling[@]}" --name mc
 
 stepherd train prm train --labels mc --keep-unsolved --name mawps-prm
-stepherd train prm train --labels mc --keep-unsolved --model mawps-prm --layers 24 --frozen 8 --seed 1 --name mawps-prm-2
+stepherd train prm train --labels mc --keep-unsolved --model mawps-prm --seed 1 --name mawps-prm-2
 stepherd train orm train --name mawps-orm
 
 # A sample's seed follows from its index, so the labelled solutions are the first two of each sixteen.
@@ -25,5 +25,5 @@ stepherd annotate test-2 --extend mc -n 4
 stepherd score test-16 --model mawps-prm-2 --precision int8 --name steps
 stepherd score test-16 --model mawps-orm --precision int8 --name outcomes
 
-stepherd audit test-2 --scores steps --against mc --by template
-stepherd verify test-16 --scores outcomes,steps --by template
+stepherd audit test-2 --scores steps --against mc
+stepherd verify test-16 --scores outcomes,steps
