@@ -137,17 +137,23 @@ impl Twins {
         (self.groups.iter().map(|group| distinct.partition_point(|other| other < group)).collect(), distinct.len())
     }
 
-    pub fn overlap(problems: &[&Signature], others: &[Signature]) -> Overlap {
+    /// For each problem, whether it is among the others or has a twin there.
+    pub fn are_among(problems: &[&Signature], others: &[Signature]) -> Vec<bool> {
         if others.is_empty() {
-            return Overlap::default();
+            return vec![false; problems.len()];
         }
         let both: Vec<_> = problems.iter().copied().chain(others).collect();
         let groups = Self::among(&both).groups;
         let (own_groups, others_groups) = groups.split_at(problems.len());
         let others_groups: HashSet<_> = others_groups.iter().collect();
+        own_groups.iter().map(|group| others_groups.contains(group)).collect()
+    }
+
+    pub fn overlap(problems: &[&Signature], others: &[Signature]) -> Overlap {
         let others_ids: HashSet<_> = others.iter().map(|other| other.id).collect();
         let same = problems.iter().filter(|problem| others_ids.contains(&problem.id)).count();
-        Overlap { same, twins: own_groups.iter().filter(|group| others_groups.contains(group)).count() - same }
+        let in_all = Self::are_among(problems, others).into_iter().filter(|&is_among| is_among).count();
+        Overlap { same, twins: in_all - same }
     }
 }
 

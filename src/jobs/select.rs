@@ -1,6 +1,6 @@
 //! Picks the problems and solutions of a set that a job or a command works on.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
@@ -10,7 +10,7 @@ use super::grading::Grader;
 use crate::analysis::{Signature, Twins};
 use crate::domain::{Digest, ProblemId};
 use crate::filter::Filter;
-use crate::store::{Entry, Problem, Row, Set, Sources, Store};
+use crate::store::{Entry, Key, Problem, Row, Set, Sources, Store};
 
 /// A filter whose source names have been checked against a store. It reads no more than the filter asks about.
 pub struct Sieve<'a> {
@@ -137,6 +137,25 @@ impl super::Context<'_> {
         );
         self.counts.skipped = (total - chosen.len()) as u64;
         Ok(chosen)
+    }
+
+    /// The problems of a validation set, without those that are trained on or their twins, and how many those are.
+    pub(super) fn held_out(
+        &mut self,
+        set: &str,
+        trained: &BTreeSet<Key>,
+        needs_gold: bool,
+    ) -> Result<(Vec<Chosen>, usize)> {
+        let skipped = self.counts.skipped;
+        let mut problems = self.choose(set, &Selection::default(), needs_gold)?;
+        self.counts.skipped = skipped;
+        let store = self.store;
+        let trained = trained.par_iter().map(|&key| Ok(Signature::of(&store.problem(key)?.text)));
+        let trained = trained.collect::<Result<Vec<_>>>()?;
+        let signatures = signatures(store, &problems)?;
+        let mut is_seen = Twins::are_among(&signatures.iter().collect::<Vec<_>>(), &trained).into_iter();
+        let seen = problems.extract_if(.., |_| is_seen.next() == Some(true)).count();
+        Ok((problems, seen))
     }
 
     /// How many of these problems the model was trained on, as they are or reworded.

@@ -36,7 +36,7 @@ struct Workspace {
     readers: rayon::ThreadPool,
 }
 
-/// Does longer work on threads of its own, which take the cores from any job's.
+/// Does longer work on threads of its own, so that it never queues behind a job's kernels.
 fn eagerly<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     rayon::ThreadPoolBuilder::new().build()?.install(work)
 }

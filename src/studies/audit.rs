@@ -75,8 +75,9 @@ impl<'a> Audited<'a> {
                 if truth.iter().all(Option::is_none) {
                     continue;
                 }
-                let verdict = grader.verdict(candidate.steps.text(), entry.provenance)?;
-                let is_correct = problem.gold.is_some().then_some(verdict.outcome == Outcome::Correct);
+                let grade = |_| grader.verdict(candidate.steps.text(), entry.provenance);
+                let verdict = problem.gold.as_ref().map(grade).transpose()?;
+                let is_correct = verdict.map(|verdict| verdict.outcome == Outcome::Correct);
                 let steps = true_steps(&candidate, &truth);
                 let steps = judged.iter().map(|&source| judged_by(&steps, &candidate, source, spec.neutral)).collect();
                 entries.push(Entry { key: entry.solution, generator: candidate.generator, is_correct, steps });
@@ -122,7 +123,8 @@ impl<'a> Audited<'a> {
             let audit = |source: &Judged| audit::audit(&source.solutions, source.probability, bootstrap);
             self.sources.par_iter().map(audit).collect::<Vec<_>>()
         };
-        let (audits, baseline) = rayon::join(audit_all, || self.against_outcome());
+        let (audits, baseline) = rayon::join(audit_all, || self.outcome_alone());
+        let baseline = baseline.map(|figures| (self.leads_over_outcome(&audits, &figures), figures));
         let named: Vec<_> = self.sources.iter().zip(&audits).map(|(source, audit)| (source.name, &audit.all)).collect();
         let pairs = (1..named.len()).flat_map(|later| (0..later).map(move |earlier| (later, earlier)));
         let leads: Vec<_> = pairs.map(|(later, earlier)| lead(named[later], named[earlier], bootstrap)).collect();
@@ -143,15 +145,15 @@ impl<'a> Audited<'a> {
         figures["solutions"] = first.solutions.iter().filter(is_compared).count().into();
         figures["steps_needed"] = json!(needed);
         figures["notes"] = json!(notes);
-        figures["outcome_alone"] = json!(baseline.as_ref().map(|(figures, _)| figures));
-        let baseline_leads = baseline.iter().flat_map(|(_, leads)| leads);
+        figures["outcome_alone"] = json!(baseline.as_ref().map(|(_, figures)| figures));
+        let baseline_leads = baseline.iter().flat_map(|(leads, _)| leads);
         figures["differences"] = leads.iter().chain(baseline_leads).flat_map(Lead::to_json).collect();
         if by_source.len() > 1 {
             figures["sources"] = by_source.into();
         }
 
-        let mut tables = report::headline_tables(&named, &audits[0], baseline.as_ref().map(|(figures, _)| figures));
-        tables.extend(baseline.iter().map(|(figures, leads)| {
+        let mut tables = report::headline_tables(&named, &audits[0], baseline.as_ref().map(|(_, figures)| figures));
+        tables.extend(baseline.iter().map(|(leads, figures)| {
             let solutions = counted(figures.first_error_solutions, "solution");
             report::leads_table(&format!("Lead over the outcome alone, on {solutions}"), leads)
         }));
@@ -165,37 +167,27 @@ impl<'a> Audited<'a> {
         Ok(Findings { figures, sheet: Sheet::new(Study::Audit(self.spec.clone()).title(), notes, tables, settings) })
     }
 
-    /// The outcome's own figures, and each source's lead over them. Both are on the solutions that have an outcome.
-    fn against_outcome(&self) -> Option<(Figures, Vec<Lead>)> {
+    /// The baseline's figures, on the solutions that have an outcome.
+    fn outcome_alone(&self) -> Option<Figures> {
+        let by_outcome = |(solution, is_correct): (&Solution, &Option<bool>)| {
+            Some(Solution { steps: judged_by_outcome(&solution.steps, (*is_correct)?), generator: None, ..*solution })
+        };
+        let solutions: Vec<_> = self.sources[0].solutions.iter().zip(&self.outcomes).filter_map(by_outcome).collect();
+        (!solutions.is_empty()).then(|| Figures::of(&solutions, Terminal::Kept, &self.problems.bootstrap))
+    }
+
+    /// Each source's, on the same solutions as the baseline.
+    fn leads_over_outcome(&self, audits: &[audit::Audit], baseline: &Figures) -> Vec<Lead> {
         let bootstrap = &self.problems.bootstrap;
-        let with_outcome = |source: &'_ Judged| -> Vec<(Solution, bool)> {
-            let paired = source.solutions.iter().zip(&self.outcomes);
-            paired.filter_map(|(solution, outcome)| outcome.map(|outcome| (solution.clone(), outcome))).collect()
+        let lead_of = |(source, audit): (&Judged, &audit::Audit)| {
+            let on_fewer = self.outcomes.contains(&None).then(|| {
+                let paired = source.solutions.iter().zip(&self.outcomes);
+                let kept: Vec<_> = paired.filter_map(|(solution, outcome)| outcome.map(|_| solution.clone())).collect();
+                Figures::of(&kept, Terminal::Kept, bootstrap)
+            });
+            lead((source.name, on_fewer.as_ref().unwrap_or(&audit.all)), (OUTCOME_ALONE, baseline), bootstrap)
         };
-        let by_outcome = |(solution, is_correct): (Solution, bool)| {
-            let mut steps = judged_by_outcome(&solution.steps, is_correct);
-            // The figures about steps are on those that the sources judge.
-            steps
-                .iter_mut()
-                .zip(&solution.steps)
-                .for_each(|(step, judged)| step.verdict = judged.verdict.and(step.verdict));
-            Solution { steps, ..solution }
-        };
-        let baseline: Vec<_> = with_outcome(&self.sources[0]).into_iter().map(by_outcome).collect();
-        if baseline.is_empty() {
-            return None;
-        }
-        let baseline = Figures::of(&baseline, Terminal::Kept, bootstrap);
-        let lead_of = |source: &Judged| {
-            let solutions: Vec<_> = with_outcome(source).into_iter().map(|(solution, _)| solution).collect();
-            lead(
-                (source.name, &Figures::of(&solutions, Terminal::Kept, bootstrap)),
-                (OUTCOME_ALONE, &baseline),
-                bootstrap,
-            )
-        };
-        let leads = self.sources.par_iter().map(lead_of).collect();
-        Some((baseline, leads))
+        self.sources.par_iter().zip(audits).map(lead_of).collect()
     }
 
     fn notes(&self, store: &Store, audits: &[audit::Audit], steps_needed: Option<usize>) -> Result<Vec<String>> {

@@ -70,12 +70,16 @@ pub fn judged_by(steps: &[Step], candidate: &Candidate, (kind, name): (Kind, &st
 }
 
 /// The simplest source there is: every step gets its solution's outcome.
+///
+/// `steps` are another source's. The figures about steps stay on those that it judges, so that the two can be paired.
 pub fn judged_by_outcome(steps: &[Step], is_correct: bool) -> Vec<Step> {
-    let verdict = Some(is_correct);
-    steps
-        .iter()
-        .map(|&step| Step { verdict, first_error_verdict: verdict, value: Some(is_correct.into()), ..step })
-        .collect()
+    let judge = |step: &Step| Step {
+        verdict: step.verdict.map(|_| is_correct),
+        first_error_verdict: Some(is_correct),
+        value: Some(is_correct.into()),
+        ..*step
+    };
+    steps.iter().map(judge).collect()
 }
 
 /// The layout of the model that gave these scores. `None` if they came from a file.

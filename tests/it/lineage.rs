@@ -97,3 +97,14 @@ fn an_exported_model_knows_its_problems_and_their_twins_without_their_text() {
     elsewhere.ok(&format!("train prm other --model {folder} --name more"));
     assert_eq!(elsewhere.json("score renumbered --model more --name again")["trained_on"], 4);
 }
+
+#[test]
+fn validation_leaves_out_the_twins_of_training_problems() {
+    let bench = bench();
+    let wording =
+        |thing: &str| if thing < "g" { format!("Bo has 3 {thing} left.") } else { format!("Why do {thing} fall?") };
+    bench.write("val.jsonl", &json_lines(problems(wording)));
+    bench.ok("import val.jsonl --prefix other-");
+    bench.ok("train orm seen --model tiny --val val --name orm");
+    assert!(bench.ok("jobs log orm").contains("validating on 6 solutions; 3 problems of val are left out"));
+}

@@ -12,7 +12,7 @@ use super::{Train, Tuning};
 use crate::domain::{Digest, Point, ProblemId};
 use crate::jobs::progress::Meter;
 use crate::jobs::select::{Chosen, shuffled};
-use crate::jobs::{Context, Report, Selection};
+use crate::jobs::{Context, Report};
 use crate::model::{Network, Scorer, Template};
 use crate::store::{Kind, Store};
 use crate::training::ppo::{Estimator, Experience, Objective, Progress};
@@ -45,16 +45,12 @@ pub fn check(spec: &Ppo, store: &Store) -> Result<()> {
 
 pub fn run(train: &Train, spec: &Ppo, context: &mut Context) -> Result<Report> {
     let (store, opener, common) = (context.store, context.opener(), &spec.common);
-    let mut held_out = common
-        .val
-        .iter()
-        .map(|val| context.choose(val, &Selection::default(), true))
-        .next()
-        .transpose()?
-        .unwrap_or_default();
     let problems = context.choose(&common.set, &common.selection, true)?;
     let trained = BTreeSet::from_iter(problems.iter().map(|one| one.rows[0].problem));
-    held_out.retain(|one| !trained.contains(&one.rows[0].problem));
+    let held_out = match &common.val {
+        Some(val) => context.held_out(val, &trained, true)?.0,
+        None => Vec::new(),
+    };
     ensure!(common.val.is_none() || !held_out.is_empty(), "every problem of the validation set is trained on");
     let (found, reward) = (
         opener.find(&common.model)?.flattened(),

@@ -37,7 +37,7 @@ pub struct Common {
     /// The new model's name
     #[arg(long, value_name = "NEWMODEL")]
     pub name: Name,
-    /// A set to measure the model on as it trains. Problems that it trains on are left out of that
+    /// A set to measure the model on as it trains. Problems that it trains on, and their twins, are left out of that
     #[arg(long, value_name = "SET")]
     pub val: Option<String>,
     /// A prompt template to train with. The model remembers it

@@ -61,15 +61,14 @@ pub fn run(train: &Train, context: &mut Context) -> Result<Report> {
     let trained = BTreeSet::from_iter(data.lessons.iter().map(|lesson| lesson.problem));
     let mut held_out = Data::default();
     if let Some(val) = &common.val {
-        let mut problems = context.choose(val, &Selection::default(), false)?;
-        let shared = problems.extract_if(.., |one| trained.contains(&one.rows[0].problem)).count();
+        let (problems, shared) = context.held_out(val, &trained, false)?;
         held_out = reader.read(&problems, true, || monitor.stage("reading the validation set"))?;
         ensure!(
             !held_out.lessons.is_empty(),
             "{val} has nothing to validate on: {shared} of its problems are trained on, and any others lack labels or solutions"
         );
         monitor.log(format!(
-            "validating on {} solutions; {shared} problems of {val} are left out, as they are trained on",
+            "validating on {} solutions; {shared} problems of {val} are left out, as they or their twins are trained on",
             held_out.examples().count()
         ));
     }
