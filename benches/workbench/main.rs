@@ -150,7 +150,7 @@ fn peak_bytes(processes: [u32; 2]) -> Result<f64> {
 }
 
 fn cpu_seconds(processes: [u32; 2]) -> Result<f64> {
-    let (mut system, pids) = (sysinfo::System::new(), processes.map(sysinfo::Pid::from_u32));
+    let (mut system, pids) = (sysinfo::System::new()?, processes.map(sysinfo::Pid::from_u32));
     system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&pids), false);
     pids.iter()
         .map(|pid| Ok(system.process(*pid).context("a process has gone")?.accumulated_cpu_time() as f64 / 1e3))

@@ -103,16 +103,16 @@ impl Memory {
         match device {
             #[cfg(feature = "cuda")]
             Device::Cuda(device) => super::gpu::memory(device),
-            _ => Ok(Self::of_system()),
+            _ => Self::of_system(),
         }
     }
 
-    fn of_system() -> Self {
-        let mut system = sysinfo::System::new();
+    fn of_system() -> Result<Self> {
+        let mut system = sysinfo::System::new()?;
         system.refresh_memory();
         let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
         let total = system.total_memory().min(limit);
-        Self { used: total.saturating_sub(system.available_memory()), total }
+        Ok(Self { used: total.saturating_sub(system.available_memory()), total })
     }
 
     /// If this process has opened one.

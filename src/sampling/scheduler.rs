@@ -185,7 +185,7 @@ impl<T> Scheduler<T> {
             return false;
         }
         // The last token is always computed, for its logits.
-        for tokens in next.tokens[..next.tokens.len() - 1].chunks_exact(PAGE) {
+        for tokens in next.tokens[..next.tokens.len() - 1].as_chunks::<PAGE>().0 {
             let path = next.path.child(tokens);
             let Some(page) = self.pool.find(path) else { break };
             next.pages.push(page);

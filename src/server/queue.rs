@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use jiff::Timestamp;
-use parking_lot::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard};
+use parking_lot::{Condvar, Mutex, MutexGuard, RecursiveRwLock, RecursiveRwLockReadGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
@@ -105,9 +105,9 @@ pub struct Queue {
     slots: Mutex<Vec<Slot>>,
     stopped: Condvar,
     /// Held shared while no job may start.
-    held: RwLock<()>,
+    held: RecursiveRwLock<()>,
     /// Held shared by the requests that local jobs wait for.
-    urgent: RwLock<()>,
+    urgent: RecursiveRwLock<()>,
     /// Held from checking that a name is free until it has been taken.
     naming: Mutex<()>,
 }
@@ -135,13 +135,13 @@ impl Queue {
     }
 
     /// Local jobs wait at their next micro-batch until this is dropped.
-    pub fn go_ahead(&self) -> RwLockReadGuard<'_, ()> {
-        self.urgent.read_recursive()
+    pub fn go_ahead(&self) -> RecursiveRwLockReadGuard<'_, ()> {
+        self.urgent.read()
     }
 
     /// Does `work` with no job running. Those that were go back to the queue, and go on after it.
     pub fn alone<T>(self: &Arc<Self>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (held, mut slots) = (self.held.read_recursive(), self.slots.lock());
+        let (held, mut slots) = (self.held.read(), self.slots.lock());
         for slot in slots.iter_mut().filter(|slot| slot.job.state == JobState::Running) {
             slot.stop_as = slot.stop_as.or(Some(JobState::Queued));
         }

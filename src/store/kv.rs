@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result, anyhow};
-use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::{
+    MappedRecursiveRwLockReadGuard, RecursiveRwLock, RecursiveRwLockReadGuard, RecursiveRwLockWriteGuard, RwLock,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -147,9 +149,9 @@ fn overflow(key: &[u8], index: u32) -> Vec<u8> {
 }
 
 pub struct Kv {
-    database: RwLock<Database>,
+    database: RecursiveRwLock<Database>,
     /// Every write holds it shared, so that they can all be held up.
-    gate: RwLock<()>,
+    gate: RecursiveRwLock<()>,
     /// Keeps a reader from joining the chunks of two versions of a long value.
     chunks: RwLock<()>,
     revision: AtomicU64,
@@ -194,20 +196,21 @@ impl Kv {
             .open()
             .map_err(explain)?;
         let database = Database { sled, folder: folder.to_owned(), floor: 0 }.into();
-        let kv = Self { database, gate: RwLock::new(()), chunks: RwLock::new(()), revision: AtomicU64::new(0) };
+        let kv =
+            Self { database, gate: RecursiveRwLock::new(()), chunks: RwLock::new(()), revision: AtomicU64::new(0) };
         let floor = kv.get(&FLOOR, ())?.unwrap_or(0);
         kv.database.write().floor = floor;
         Ok(kv)
     }
 
     pub fn new_key(&self) -> Result<Key> {
-        let _open = self.gate.read_recursive();
+        let _open = self.gate.read();
         self.unused_key()
     }
 
     /// It is above every key that has been given out.
     pub fn unused_key(&self) -> Result<Key> {
-        let database = self.database.read_recursive();
+        let database = self.database.read();
         Ok(Key(database.floor + database.sled.generate_id().map_err(explain)?))
     }
 
@@ -218,7 +221,7 @@ impl Kv {
     }
 
     /// Writes wait until this is dropped. Reads go on.
-    pub fn freeze(&self) -> RwLockWriteGuard<'_, ()> {
+    pub fn freeze(&self) -> RecursiveRwLockWriteGuard<'_, ()> {
         self.gate.write()
     }
 
@@ -246,11 +249,11 @@ impl Kv {
     }
 
     pub fn folder(&self) -> PathBuf {
-        self.database.read_recursive().folder.clone()
+        self.database.read().folder.clone()
     }
 
-    fn sled(&self) -> MappedRwLockReadGuard<'_, sled::Db> {
-        RwLockReadGuard::map(self.database.read_recursive(), |database| &database.sled)
+    fn sled(&self) -> MappedRecursiveRwLockReadGuard<'_, sled::Db> {
+        RecursiveRwLockReadGuard::map(self.database.read(), |database| &database.sled)
     }
 
     /// Goes up whenever something is written.
@@ -317,7 +320,7 @@ impl Kv {
     }
 
     fn apply_quietly(&self, Batch(changes): Batch) -> Result<()> {
-        let _open = self.gate.read_recursive();
+        let _open = self.gate.read();
         match <[_; 1]>::try_from(changes) {
             Ok([(key, Some(value))]) => drop(self.sled().insert(key, value).map_err(explain)?),
             Ok([(key, None)]) => drop(self.sled().remove(key).map_err(explain)?),
@@ -363,7 +366,7 @@ impl Kv {
 
     /// Heads go first, so that a reader never finds one without its chunks.
     fn remove_range(&self, start: Vec<u8>, end: Vec<u8>) -> Result<()> {
-        let _open = self.gate.read_recursive();
+        let _open = self.gate.read();
         let chunks = self.sled().range([&[OVERFLOW], &start[..]].concat()..[&[OVERFLOW], &end[..]].concat());
         self.sled()
             .range(start..end)
