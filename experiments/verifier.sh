@@ -16,7 +16,7 @@ stepherd annotate train -n 4 --strategy early-stop "${sampling[@]}" --name mc
 
 stepherd train prm train --labels mc --keep-unsolved --name mawps-prm
 stepherd train prm train --labels mc --keep-unsolved --model mawps-prm --seed 1 --name mawps-prm-2
-stepherd train orm train --name mawps-orm
+stepherd train orm train --keep-unsolved --name mawps-orm
 
 # A sample's seed follows from its index, so the labelled solutions are the first two of each sixteen.
 stepherd generate test -n 16 "${sampling[@]}" --name test-16

@@ -137,7 +137,7 @@ impl Task {
                 form("annotate", &[&own[..], &[on_set], &selection].concat())
             }
             Self::Prm => train("train prm", &[("labels", shown_labels), ("soft", ""), ("keep_unsolved", "")]),
-            Self::Orm => train("train orm", &[]),
+            Self::Orm => train("train orm", &[("keep_unsolved", "")]),
             Self::Sft => train("train sft", &[("solutions", "")]),
             Self::Rft => train("train rft", &[("n", ""), ("temperature", ""), ("max_tokens", "")]),
             Self::Ppo => {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::jobs::rollouts;
 use crate::support::completer::{self, configure};
-use crate::support::{Bench, case, solutions, text};
+use crate::support::{Bench, case, solutions, text, tiny};
 
 fn always(text: &'static str) -> String {
     completer::writing(move |_| text.to_owned())
@@ -73,6 +73,26 @@ fn an_export_for_training_leaves_out_the_problems_that_training_does() {
     assert!(written["left_out"].to_string().contains("Left out 1 solution of problems never solved"), "{written}");
     assert_eq!(bench.lines("export s --format trl")[0]["labels"], json!([true, true]));
     assert_eq!(bench.lines("export s --format trl --keep-unsolved")[1]["labels"], json!([false, false]));
+}
+
+#[test]
+fn both_reward_models_drop_problems_that_were_never_solved_unless_told_to_keep_them() {
+    let bench = completer::bench(&always("The answer is: 1"));
+    tiny::save("llama", &bench.path("tiny"), candle_core::DType::BF16);
+    let row = |(gold, answer): (&str, &str)| {
+        let steps = ["so 3".to_owned(), format!("The answer is: {answer}")];
+        json!({ "problem": format!("What is {gold}?"), "gold": gold, "steps": steps })
+    };
+    bench.import("s", [("1", "1"), ("1", "5"), ("2", "5"), ("2", "6")].map(row));
+    bench.ok("annotate s --completer far -n 2 --name l");
+    for kind in ["prm", "orm"] {
+        let left_out = |name: &str, flag: &str| {
+            let trained =
+                bench.json(&format!("train {kind} s --model tiny --precision f32 --name {kind}-{name} {flag}"));
+            trained["left_out"]["of problems never solved"].as_u64()
+        };
+        assert_eq!([left_out("kept", "--keep-unsolved"), left_out("dropped", "")], [None, Some(2)], "{kind}");
+    }
 }
 
 #[test]

@@ -156,7 +156,7 @@ fn a_killed_or_paused_run_goes_on_to_the_same_weights() {
 fn training_stops_with_its_cause_and_keeps_the_last_good_checkpoint() {
     let bench = bench();
     bench.fails("train prm train --model tiny --name m --where 'not label:bad'", "every label is good");
-    bench.fails("train orm train --model tiny --name m --where wrong", "every label is bad");
+    bench.fails("train orm train --model tiny --name m --where wrong --keep-unsolved", "every label is bad");
 
     let mut huge = tiny::config("qwen2");
     huge["intermediate_size"] = (1u64 << 36).into();

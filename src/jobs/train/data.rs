@@ -153,23 +153,34 @@ impl<'a> Reader<'a> {
             let candidate = seen.insert(entry.solution).then(|| self.store.candidate(entry, &self.sources));
             solutions.push(candidate.transpose()?.ok_or("repeated"));
         }
-        let labellings = solutions.iter().flatten().filter_map(|solution| self.labels(solution));
-        let unsolved = !validating && Labelling::are_never_solved(labellings);
+        let outcome =
+            |solution: &Candidate| anyhow::Ok(grader.verdict(solution.steps.text(), solution.provenance)?.outcome);
+        // The checker's, or where it has none, the last step's.
+        let outcome_label = |solution: &Candidate| {
+            let last = self.labels(solution).map_or(StepLabel::Unknown, |labels| labels.step(solution.steps.len()));
+            anyhow::Ok(StepLabel::Terminal(outcome(solution)?).label().or(last.label()).map(|label| label.hard))
+        };
+        let is_dropped = match self.train {
+            _ if validating => false,
+            Train::Prm(prm) if !prm.keep_unsolved => {
+                Labelling::are_never_solved(solutions.iter().flatten().filter_map(|solution| self.labels(solution)))
+            }
+            Train::Orm(orm) if !orm.keep_unsolved => {
+                let labels = solutions.iter().flatten().map(outcome_label).collect::<Result<Vec<_>>>()?;
+                // One wrong solution does not show that its problem is too hard.
+                labels.iter().flatten().count() > 1 && !labels.contains(&Some(true))
+            }
+            _ => false,
+        };
         let example = |solution: &Candidate| {
-            let outcome =
-                || Ok::<_, anyhow::Error>(grader.verdict(solution.steps.text(), solution.provenance)?.outcome);
             Ok(match self.train {
-                Train::Prm(prm) if unsolved && !prm.keep_unsolved => Err("of problems never solved"),
+                _ if is_dropped => Err("of problems never solved"),
                 Train::Prm(prm) => self.by_step(problem, solution, prm.soft)?,
-                Train::Orm(_) => {
-                    let last =
-                        self.labels(solution).map_or(StepLabel::Unknown, |labels| labels.step(solution.steps.len()));
-                    match StepLabel::Terminal(outcome()?).label().or(last.label()) {
-                        Some(label) => Ok(self.scored(problem, solution, vec![Some(f32::from(label.hard))])?),
-                        None => Err("with no outcome"),
-                    }
-                }
-                _ => match (outcome()?, self.train) {
+                Train::Orm(_) => match outcome_label(solution)? {
+                    Some(is_good) => Ok(self.scored(problem, solution, vec![Some(f32::from(is_good))])?),
+                    None => Err("with no outcome"),
+                },
+                _ => match (outcome(solution)?, self.train) {
                     (Outcome::Correct, _) | (Outcome::Undecided, Train::Sft(_)) => {
                         Ok(self.reply(problem, solution.steps.text())?)
                     }

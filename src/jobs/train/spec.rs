@@ -147,6 +147,15 @@ pub struct Orm {
     /// Where the checker has no verdict, as with no gold answer, take the last step's label from these
     #[arg(long, value_name = "L")]
     pub labels: Option<String>,
+    /// Also train on problems that have several solutions, all of them wrong
+    #[arg(long)]
+    #[serde(default = "kept_in_format_2")]
+    pub keep_unsolved: bool,
+}
+
+/// A job that was stored without the setting trained on all its problems, and must go on with the same data.
+fn kept_in_format_2() -> bool {
+    true
 }
 
 /// The reward that needs no model.
