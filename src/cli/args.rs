@@ -130,6 +130,8 @@ pub(super) enum Command {
 pub(super) enum Bench {
     /// Tokens a second, when sampling rollouts
     Rollouts(bench::Rollouts),
+    /// Generated tokens a second, in a whole job of labelling
+    Annotate(bench::Annotation),
     /// Tokens a second, when scoring solutions
     Score(bench::Reward),
     /// Tokens a second, when training a process reward model
@@ -138,6 +140,8 @@ pub(super) enum Bench {
     Ppo(bench::Ppo),
     /// How far a precision's next-token distributions are from f32's
     Kl(bench::Kl),
+    /// Write a model's logits and greedy tokens, to compare with another implementation's
+    Logits(bench::Logits),
 }
 
 /// A command that the workbench shows on a screen of its own, and does not print.

@@ -124,12 +124,16 @@ impl Command {
             Self::Bench(Bench::Rollouts(options)) => run.report(&bench::rollouts(&options, run)?, ToString::to_string),
             Self::Bench(Bench::Score(options)) => run.report(&bench::score(&options, run)?, ToString::to_string),
             Self::Bench(Bench::Train(options)) => run.report(&bench::train(&options, run)?, ToString::to_string),
+            Self::Bench(Bench::Annotate(options)) => run.report(&bench::annotate(&options, run)?, ToString::to_string),
             Self::Bench(Bench::Ppo(options)) => run.report(&bench::ppo(&options, run)?, |iteration| {
                 format!("Sampling: {}\nUpdate: {}", iteration.sampling, iteration.update)
             }),
             Self::Bench(Bench::Kl(options)) => run.report(&bench::divergence(&options, run)?, |found| {
                 let bench::Divergence { tokens, precision, mean_kl } = found;
                 format!("{} differs from f32 by a mean KL of {mean_kl:.5} over {tokens} tokens", precision.name())
+            }),
+            Self::Bench(Bench::Logits(options)) => run.report(&bench::logits(&options, run)?, |written| {
+                format!("Wrote the logits of {} tokens.", written.tokens)
             }),
             Self::Serve => crate::server::serve(),
             Self::Fetch { wanted } => fetch::serve(&wanted),

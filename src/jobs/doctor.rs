@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Monitor;
+use super::models::open_device;
 use super::self_test::{Check, self_test};
 use crate::model::{DeviceChoice, Hardware, Memory};
 
@@ -26,8 +27,7 @@ pub struct Examination {
 }
 
 pub fn examine(device: DeviceChoice, monitor: &dyn Monitor) -> Result<Examination> {
-    monitor.stage("opening the device")?;
-    let Hardware { backend, name, failures } = device.open()?;
+    let Hardware { backend, name, failures } = open_device(device, monitor)?;
     let memory = Memory::of(&backend.device)?;
     monitor.stage("testing")?;
     let checks = self_test(&backend)?;

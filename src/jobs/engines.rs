@@ -11,11 +11,12 @@ use super::{ModelOptions, Opener, Sampling};
 use crate::domain::{Digest, Frame, Precision, Role, Sampler};
 use crate::environment::Environment;
 use crate::model::hub::Wanted;
-use crate::model::{Card, Network, Scorer, Template, Tokenizer, vocabulary_files};
+use crate::model::{Card, Network, Replay, Scorer, Template, Tokenizer, vocabulary_files};
 use crate::sampling::{Completer, Engine, LocalEngine, Remote, RemoteEngine};
 
 /// What a sampler records as a remote model's device.
 const REMOTE: &str = "remote";
+const REPLAY: &str = "replay";
 
 pub struct Opened {
     pub engine: Box<dyn Engine>,
@@ -37,6 +38,12 @@ impl Opener<'_> {
 
     pub(super) fn open_local(&self, found: Found, options: ModelOptions) -> Result<Opened> {
         found.check_writes()?;
+        if let Some(solutions) = &self.models.replayed {
+            let replay = Replay::new(solutions, &found.tokenizer)?;
+            let engine = Box::new(LocalEngine::replaying(replay, found.config(), found.tokenizer.clone()));
+            let Found { tokenizer, fingerprint, .. } = found;
+            return Ok(Opened { engine, tokenizer, fingerprint, device: REPLAY, precision: None, frame: None });
+        }
         let backend = self.backend(&found, options.device, options.precision)?;
         let (device, precision) = (backend.device_name(), Some(backend.precision));
         let engine =

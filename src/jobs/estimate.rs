@@ -1,13 +1,14 @@
 //! A rough time and memory for a job before it starts, from its model's size and the tokens that it will put through it.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::bench::with_opener;
-use super::memory::FULL_TRAINING_BYTES;
+use super::engines::remote;
+use super::memory::full_training_bytes;
 use super::{JobSpec, Method, Monitor, PrecisionChoice, Selection, Train};
 use crate::domain::{Precision, Strategy};
 use crate::model::hub::Wanted;
-use crate::model::{Config, DeviceChoice, Memory, cpu};
+use crate::model::{Backend, Config, DeviceChoice, Memory, cpu};
 use crate::training::ppo::Estimator;
 
 /// The share of a forward pass that goes to the linear layers.
@@ -84,34 +85,49 @@ impl JobSpec {
     }
 
     /// The memory that its weights and their training state take, in bytes a weight. Caches and activations get the rest.
-    pub fn bytes_per_weight(&self) -> f64 {
+    pub fn bytes_per_weight(&self, machine: &Machine) -> f64 {
         let Self::Train(train) = self else { return BF16_BYTES };
         if !train.common().tuning.full {
             return BF16_BYTES;
         }
         // PPO also holds the starting model, and any reward model, in the policy's precision.
         let frozen_models = usize::from(matches!(**train, Train::Ppo(_))) + usize::from(train.reward().is_some());
-        (FULL_TRAINING_BYTES + 4 * frozen_models) as f64
+        let is_gpu = !machine.backend.device.is_cpu();
+        let is_f32 = !is_gpu || train.common().options.precision == PrecisionChoice::F32;
+        let (precision, frozen_bytes) = if is_f32 { (Precision::F32, 4) } else { (Precision::Bf16, 2) };
+        (full_training_bytes(is_gpu, precision) + frozen_bytes * frozen_models) as f64
     }
 }
 
 /// A model's weights, from its `config.json`. No weights are downloaded for it.
 pub fn weights(model: &str, monitor: &dyn Monitor) -> Result<f64> {
-    let folder = with_opener(monitor, |opener| opener.folder(model, Wanted::Tokenizer))?;
+    let folder = with_opener(monitor, |opener| {
+        ensure!(remote(model, opener.environment)?.is_none(), "{model} is a remote model");
+        opener.folder(model, Wanted::Tokenizer)
+    })?;
     Ok(Config::read(&folder.join("config.json"))?.linear_weights() as f64)
 }
 
+/// The device that `--device auto` takes.
 pub struct Machine {
-    pub device: &'static str,
-    /// How many weights a second a forward pass applies to a token.
-    pub speed: f64,
-    pub free_bytes: f64,
+    backend: Backend,
+    pub memory: Memory,
 }
 
-pub fn machine() -> Result<Machine> {
-    let backend = DeviceChoice::Auto.open()?.backend;
-    let free_bytes = Memory::of(&backend.device)?.free() as f64;
-    let backend =
-        backend.at(if backend.has_cpu_kernels() && cpu::int8_is_fast() { Precision::Int8 } else { Precision::Bf16 })?;
-    Ok(Machine { device: backend.device_name(), speed: LINEAR_SHARE * rayon::scope(|_| backend.speed())?, free_bytes })
+impl Machine {
+    pub fn open() -> Result<Self> {
+        let backend = DeviceChoice::Auto.open()?.backend;
+        Ok(Self { memory: Memory::of(&backend.device)?, backend })
+    }
+
+    pub fn device(&self) -> &'static str {
+        self.backend.device_name()
+    }
+
+    /// How many weights a second a forward pass applies to a token.
+    pub fn speed(&self) -> Result<f64> {
+        let is_int8 = self.backend.has_cpu_kernels() && cpu::int8_is_fast();
+        let backend = self.backend.at(if is_int8 { Precision::Int8 } else { Precision::Bf16 })?;
+        Ok(LINEAR_SHARE * rayon::scope(|_| backend.speed())?)
+    }
 }

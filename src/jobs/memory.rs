@@ -6,12 +6,15 @@ use anyhow::{Result, ensure};
 
 use super::{Monitor, Opener};
 use crate::domain::Precision;
-use crate::model::{Backend, Checkpoint, Decoder, Memory};
+use crate::model::{Backend, Checkpoint, Decoder, Masters, Memory};
 use crate::sampling::Room;
 use crate::training::Limits;
 
-/// For each weight: itself, its gradient and two moments, in f32.
-pub const FULL_TRAINING_BYTES: usize = 16;
+/// In full training, each weight has a master and two moments, in f32.
+const MASTER_BYTES: usize = 12;
+const GRADIENT_BYTES: usize = 4;
+/// The most of a GPU's free memory that full training's state may take. Activations and PPO's models need the rest.
+const STATE_SHARE: f64 = 0.7;
 
 const MOST_HALVINGS: u32 = 5;
 
@@ -73,9 +76,10 @@ impl Sizes {
     /// Half of what is free goes to the cache or the activations. A batch is as many tokens as then need no recomputing.
     fn on_gpu(decoder: &Decoder, free: usize) -> Self {
         let tokens = (free / 2 / (decoder.config.layers * decoder.activation_bytes())).clamp(256, 8192);
-        let (rows, logit_rows) = ((tokens / 2).min(1024), free / 8 / (8 * decoder.config.vocabulary));
+        // A step's logits take at most an eighth of what is free: all its rows in bf16, or a quarter of them in f32.
+        let rows = (tokens / 2).min(free / 8 / (2 * decoder.config.vocabulary)).max(4);
         Self {
-            sampling: Room { cache_bytes: free / 2, rows, tokens, logit_rows: logit_rows.clamp(1, rows) },
+            sampling: Room { cache_bytes: free / 2, rows, tokens, logit_rows: rows / 4 },
             scoring_tokens: tokens,
             training: Limits { batch_tokens: tokens, activation_bytes: free / 2 },
         }
@@ -115,6 +119,29 @@ pub fn frozen_bytes(checkpoint: &Checkpoint, backend: &Backend) -> usize {
         Precision::Bf16 | Precision::F32 => 2,
     };
     checkpoint.config.linear_weights() * bytes_a_weight
+}
+
+/// The least that a weight takes of the device's memory in full training. A GPU can leave the masters to the host.
+pub fn full_training_bytes(is_gpu: bool, precision: Precision) -> usize {
+    if is_gpu { value_bytes(precision) + GRADIENT_BYTES } else { MASTER_BYTES + GRADIENT_BYTES }
+}
+
+fn value_bytes(precision: Precision) -> usize {
+    if precision == Precision::F32 { 4 } else { 2 }
+}
+
+/// Where full training of so many weights keeps their masters. It fails if they fit nowhere.
+pub fn place_masters(backend: &Backend, weights: usize, what: &str) -> Result<Masters> {
+    const ADVICE: &str = "leave out --full, to train an adapter";
+    let is_gpu = !backend.device.is_cpu();
+    let least = weights * full_training_bytes(is_gpu, backend.precision);
+    check(backend, least, what, ADVICE)?;
+    let on_device = (least + weights * MASTER_BYTES) as f64;
+    if !is_gpu || on_device <= STATE_SHARE * Memory::of(&backend.device)?.free() as f64 {
+        return Ok(Masters::OnDevice);
+    }
+    check(&Backend::cpu(Precision::F32), weights * MASTER_BYTES, &format!("on the host, {what}"), ADVICE)?;
+    Ok(Masters::OnHost)
 }
 
 pub fn check(backend: &Backend, needed: usize, what: &str, advice: &str) -> Result<()> {

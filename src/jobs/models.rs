@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::fetch::fetch;
 use super::{Monitor, PrecisionChoice, memory, precision};
-use crate::domain::{Digest, Frame, Precision, Role};
+use crate::domain::{Digest, Frame, Precision, Role, Steps};
 use crate::environment::Environment;
 use crate::model::hub::Wanted;
 use crate::model::{
@@ -32,6 +32,8 @@ pub struct Models {
     tokenizer: Mutex<Option<(Vec<Stamp>, Arc<Tokenizer>)>>,
     fingerprints: Mutex<HashMap<Vec<Stamp>, Digest>>,
     pub(super) halvings: memory::Halvings,
+    /// For `bench annotate --replay`: solutions that every local engine replays, in place of running its model.
+    pub(super) replayed: Option<Vec<Steps>>,
 }
 
 /// A file's path, size and time of change.
@@ -155,7 +157,7 @@ impl Opener<'_> {
     }
 
     pub(super) fn backend(&self, found: &Found, device: DeviceChoice, precision: PrecisionChoice) -> Result<Backend> {
-        let Hardware { backend, name, failures } = device.open()?;
+        let Hardware { backend, name, failures } = open_device(device, self.monitor)?;
         failures.into_iter().for_each(|line| self.monitor.log(line));
         let load = |precision| self.decoder(found, backend.at(precision)?);
         let precision = match precision.fixed() {
@@ -186,7 +188,7 @@ impl Opener<'_> {
         let checkpoint = found.merged();
         let trained_here = found.card.is_some().then_some(Layout::Trl);
         let layout = layout.or(trained_here).map_or_else(|| Layout::of(&checkpoint, &found.name), Ok)?;
-        let backend = self.backend(found, device, precision.for_scores(device)?)?;
+        let backend = self.backend(found, device, precision.for_scores(device, self.monitor)?)?;
         let head = layout.head(&checkpoint, &found.tokenizer, &backend)?;
         let mut encoder = Encoder { layout, ..Encoder::new(found.tokenizer.clone(), found.card.clone()) };
         if found.card.is_none() {
@@ -225,6 +227,10 @@ impl Opener<'_> {
 }
 
 impl Models {
+    pub(super) fn replaying(solutions: Vec<Steps>) -> Self {
+        Self { replayed: Some(solutions), ..Self::default() }
+    }
+
     pub(super) fn holds(&self, fingerprint: Digest) -> bool {
         self.loaded.lock().as_ref().is_some_and(|(held, _)| *held == fingerprint)
     }
@@ -250,6 +256,13 @@ impl Models {
         self.fingerprints.lock().insert(stamps, fingerprint);
         Ok(fingerprint)
     }
+}
+
+pub(super) fn open_device(device: DeviceChoice, monitor: &dyn Monitor) -> Result<Hardware> {
+    if device.has_gpu_to_open() {
+        monitor.stage("opening the GPU (its first use compiles the kernels)")?;
+    }
+    device.open()
 }
 
 fn stamps(files: impl IntoIterator<Item = PathBuf>) -> std::io::Result<Vec<Stamp>> {

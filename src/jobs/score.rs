@@ -1,18 +1,21 @@
 //! Scores a set's solutions with a reward model.
 
 use anyhow::{Result, ensure};
+use rayon::prelude::*;
 
 use super::engines::check_unchanged;
 use super::progress::Meter;
-use super::select::{Sieve, distinct};
+use super::select::{Chosen, Sieve, distinct};
 use super::{Context, ModelOptions, Report, Score};
 use crate::domain::{Origin, SolutionId};
-use crate::model::{Layout, Sequence};
-use crate::store::{Key, Kind, Store};
+use crate::model::{Layout, Scorer, Sequence};
+use crate::store::{Key, Kind, Source, Store};
 use crate::text::word;
 
 /// Batches' worth of tokens that are gathered before they are packed, so that few are left part full.
 const GATHERED: usize = 16;
+/// Problems whose solutions are tokenised side by side.
+const ENCODED_TOGETHER: usize = 32;
 
 pub fn check(spec: &Score, store: &Store) -> Result<()> {
     store.set_with_solutions(&spec.set)?;
@@ -52,39 +55,63 @@ pub fn run(spec: &Score, context: &mut Context) -> Result<Report> {
     let source = begun.map_or_else(|| store.new_source(Kind::Scores, &spec.name, origin, Some(context.id)), Ok)?;
     context.counts.solutions = source.info.solutions as u64;
     let total = problems.iter().map(|one| distinct(&one.rows).count() as u64).sum();
-    let (meter, mut waiting, mut too_long) =
-        (Meter::start("scoring", total, context), Vec::<(Sequence, Key)>::new(), 0);
-    for (index, one) in problems.iter().enumerate() {
-        let (problem, first) = (one.problem(store)?.text, waiting.len());
-        for entry in distinct(&one.rows) {
-            if store.scores(&source, entry.solution)?.is_some() {
-                continue;
+    let meter = Meter::start("scoring", total, context);
+    let score_all = |sequences: &[(Sequence, Key)], context: &mut Context| {
+        scorer.score(&sequences.iter().map(|(sequence, _)| sequence).collect::<Vec<_>>(), |batch| {
+            for (index, scores) in batch {
+                let (sequence, solution) = &sequences[index];
+                store.put_scores(source.key, *solution, &scores)?;
+                context.counts.solutions += 1;
+                context.counts.tokens += sequence.tokens.len() as u64;
             }
-            let steps = store.steps(entry)?;
-            match scorer.encode(&problem, &Vec::from_iter(steps.iter()))? {
-                Some(sequence) => waiting.push((sequence, entry.solution)),
-                None => {
-                    let id = SolutionId::of(store.problem_id(&problem), steps.iter()).0.short();
-                    context.monitor.log(format!("solution {id} is longer than the model's context, and has no score"));
-                    too_long += 1;
-                }
+            meter.tick(context, 0.0)
+        })
+    };
+    let mut waiting = Vec::new();
+    let mut waiting_tokens = 0;
+    let mut too_long = 0;
+    for chunk in problems.chunks(ENCODED_TOGETHER) {
+        // On a GPU, tokenising on one core would take half as long as the model does.
+        let encode = |problem| encode_unscored(problem, &scorer, &source, store);
+        for encoded in chunk.par_iter().map(encode).collect::<Result<Vec<_>>>()? {
+            for id in &encoded.too_long {
+                let id = id.0.short();
+                context.monitor.log(format!("solution {id} is longer than the model's context, and has no score"));
             }
-        }
-        // Those that start alike come together, and so into one batch.
-        waiting[first..].sort();
-        if index + 1 == problems.len()
-            || waiting.iter().map(|(one, _)| one.tokens.len()).sum::<usize>() >= GATHERED * scorer.batch_tokens
-        {
-            scorer.score(&Vec::from_iter(waiting.iter().map(|(sequence, _)| sequence)), |batch| {
-                for (index, scores) in batch {
-                    store.put_scores(source.key, waiting[index].1, &scores)?;
-                    context.counts.solutions += 1;
-                    context.counts.tokens += waiting[index].0.tokens.len() as u64;
-                }
-                meter.tick(context, 0.0)
-            })?;
-            waiting.clear();
+            too_long += encoded.too_long.len() as u64;
+            waiting_tokens += encoded.sequences.iter().map(|(sequence, _)| sequence.tokens.len()).sum::<usize>();
+            waiting.extend(encoded.sequences);
+            if waiting_tokens >= GATHERED * scorer.batch_tokens {
+                score_all(&std::mem::take(&mut waiting), context)?;
+                waiting_tokens = 0;
+            }
         }
     }
+    score_all(&waiting, context)?;
     Ok(Report::Scored { too_long, trained_on: context.trained_on(&spec.model, &problems)? })
+}
+
+/// One problem's solutions that have no scores yet.
+#[derive(Default)]
+struct Encoded {
+    /// Sorted, so that those which start alike come into one batch.
+    sequences: Vec<(Sequence, Key)>,
+    too_long: Vec<SolutionId>,
+}
+
+fn encode_unscored(chosen: &Chosen, scorer: &Scorer, source: &Source, store: &Store) -> Result<Encoded> {
+    let problem = chosen.problem(store)?.text;
+    let mut encoded = Encoded::default();
+    for entry in distinct(&chosen.rows) {
+        if store.scores(source, entry.solution)?.is_some() {
+            continue;
+        }
+        let steps = store.steps(entry)?;
+        match scorer.encode(&problem, &steps.iter().collect::<Vec<_>>())? {
+            Some(sequence) => encoded.sequences.push((sequence, entry.solution)),
+            None => encoded.too_long.push(SolutionId::of(store.problem_id(&problem), steps.iter())),
+        }
+    }
+    encoded.sequences.sort();
+    Ok(encoded)
 }

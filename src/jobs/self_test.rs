@@ -9,7 +9,8 @@ use serde::Serialize;
 use crate::domain::{Decoding, Precision};
 use crate::model::random::{randomise, relative_error};
 use crate::model::{
-    Adapter, AdapterShape, Backend, Checkpoint, Config, Decoder, Forest, Head, Kernels, Network, Sequence, Tokenizer,
+    Adapter, AdapterShape, Backend, Checkpoint, Config, Decoder, Forest, Head, Kernels, Masters, Network, Sequence,
+    Tokenizer,
 };
 use crate::sampling::{Ending, Engine, LocalEngine, Request, Room, Sample};
 use crate::training::ppo::{Episode, Estimator, Objective};
@@ -17,6 +18,7 @@ use crate::training::{Example, Learner, Limits, Step};
 
 /// Tokens that all the sequences start with. They part inside the second page.
 const PROMPT: u32 = 21;
+const FULL: &str = "--full";
 const STEP: Step = Step { number: 1, rate: 1e-3, head_rate: 1e-3, clip: 1.0, weight_decay: 0.0 };
 
 #[derive(Debug, Serialize)]
@@ -37,6 +39,10 @@ pub fn self_test(backend: &Backend) -> Result<Vec<Check>> {
         let Ok(backend) = backend.at(precision) else { continue };
         let mut errors = vec![("sampling", regret(&sample(&backend)?, &plain)?)];
         for ((name, found), (_, expected)) in results(&backend)?.iter().zip(&expected) {
+            // The CPU's kernels train whole weights only in f32.
+            if *name == FULL && backend.has_cpu_kernels() && precision != Precision::F32 {
+                continue;
+            }
             let parts = found.iter().zip(expected).map(|(found, expected)| relative_error(found, expected));
             errors.push((name, parts.sum::<Result<f64, _>>()?));
         }
@@ -58,6 +64,15 @@ fn learner(backend: &Backend) -> Result<Learner> {
     let mut learner = Learner::new(network, Some(head), limits)?;
     randomise(learner.parameters().cloned(), 0.08)?;
     learner.refresh().map(|()| learner)
+}
+
+/// With its masters on the host, which is the longer way round.
+fn full_learner(backend: &Backend) -> Result<Learner> {
+    let config = Config::tiny();
+    let layers = config.layers;
+    let decoder = Decoder::trainable(&Checkpoint::random(config), backend.clone(), layers, true, Masters::OnHost)?;
+    let network = Network { decoder: Arc::new(decoder), adapter: None };
+    Learner::new(network, None, Limits { batch_tokens: 64, activation_bytes: usize::MAX })
 }
 
 /// Greedy continuations of one prompt. They share its cache, and then each copies its last page.
@@ -87,7 +102,7 @@ fn regret(sampled: &[Sequence], plain: &Backend) -> Result<f64> {
 }
 
 /// Each other check's name, and the tensors that it compares.
-fn results(backend: &Backend) -> Result<[(&'static str, Vec<Tensor>); 3]> {
+fn results(backend: &Backend) -> Result<[(&'static str, Vec<Tensor>); 4]> {
     let sequences =
         [(40, 9), (60, 14), (90, 3)].map(|(first, length)| reply((0..PROMPT).chain(first..first + length).collect()));
     let (mut scores, scorer) = (Vec::new(), learner(backend)?);
@@ -98,6 +113,7 @@ fn results(backend: &Backend) -> Result<[(&'static str, Vec<Tensor>); 3]> {
     let marks = |sequence: &Sequence| Vec::from_iter(sequence.next_tokens().map(|token| f32::from(token % 3 == 0)));
     let examples = sequences.clone().map(|sequence| Example { labels: marks(&sequence), sequence });
     let training = update(scorer, |learner| learner.study(&examples.each_ref(), || Ok(())))?;
+    let full = update(full_learner(backend)?, |learner| learner.study(&examples.each_ref(), || Ok(())))?;
 
     let (policy, estimator) = (learner(backend)?, Estimator::Gae);
     let objective =
@@ -106,13 +122,14 @@ fn results(backend: &Backend) -> Result<[(&'static str, Vec<Tensor>); 3]> {
     let start = Network { adapter: None, ..policy.network.clone() };
     let experience = policy.experience(&start, episodes.into(), &objective, || Ok(()))?;
     let ppo = update(policy, |learner| Ok(learner.improve(&experience, &objective, || Ok(()))?.policy_loss))?;
-    Ok([("scoring", vec![Tensor::new(scores, &Device::Cpu)?]), ("training", training), ("PPO", ppo)])
+    Ok([("scoring", vec![Tensor::new(scores, &Device::Cpu)?]), ("training", training), (FULL, full), ("PPO", ppo)])
 }
 
 /// The gradient that `loss` adds, and how far one update then lowers the loss.
 fn update(mut learner: Learner, loss: impl Fn(&Learner) -> Result<f64>) -> Result<Vec<Tensor>> {
     let before = loss(&learner)?;
-    let gradients = learner.parameters().filter_map(|one| learner.gradients().of(&one.tensor)).map(Tensor::flatten_all);
+    let gradients =
+        learner.parameters().filter_map(|one| learner.gradients().of(one.working())).map(Tensor::flatten_all);
     let gradient = Tensor::cat(&gradients.collect::<Result<Vec<_>, _>>()?, 0)?;
     learner.step(STEP)?;
     Ok(vec![gradient, Tensor::new(before - loss(&learner)?, &Device::Cpu)?])
@@ -130,7 +147,7 @@ mod tests {
 
     fn assert_passes(backend: &Backend) {
         let checks = self_test(backend).unwrap();
-        assert!(checks.len() == 8 && checks.iter().all(|check| check.passed), "{checks:#?}");
+        assert!(checks.len() == 10 && checks.iter().all(|check| check.passed), "{checks:#?}");
     }
 
     #[test]
@@ -141,8 +158,31 @@ mod tests {
     #[test]
     #[ignore = "needs g++"]
     fn the_gpu_kernels_pass_their_checks_and_the_self_test_when_emulated() {
-        let (backend, failures) = emulator::backend(|source| source);
+        let (backend, failures) = emulator::backend(&[]);
         assert_eq!(failures, [""; 0]);
+        assert_passes(&backend);
+    }
+
+    #[test]
+    #[ignore = "needs g++"]
+    fn a_kernel_that_is_wrong_or_missing_is_named_and_the_self_test_passes_on_what_stands_in() {
+        let (backend, failures) = emulator::backend(&[
+            ("(1 + gates[i] * (1 - open[i]))", "1"),
+            ("KERNEL adam(", "KERNEL other("),
+            ("sums.add(half, other.sums, fade);", "sums.add(half, other.sums, 1);"),
+            ("ties = from_lane(ties_left, chosen);", ""),
+        ]);
+        let said: Vec<_> = failures.iter().map(|line| line.split(" is used").next().unwrap()).collect();
+        let expected = [
+            "the activation kernel for bf16 failed its check, so a slower way",
+            "the attention kernel for bf16 failed its check, so a simpler one",
+            "the sampling kernel for bf16 failed its check, so a slower way",
+            "the activation kernel for f32 failed its check, so a slower way",
+            "the attention kernel for f32 failed its check, so a simpler one",
+            "the sampling kernel for f32 failed its check, so a simpler one",
+            "the optimiser kernel for f32 failed its check, so a slower way",
+        ];
+        assert_eq!(said, expected);
         assert_passes(&backend);
     }
 
@@ -150,11 +190,11 @@ mod tests {
     #[ignore = "needs g++"]
     fn a_fault_that_the_kernels_own_checks_miss_fails_the_self_test() {
         // It shows only at the tiny model's width.
-        let fault = (
-            "float scale = inverse_size(x, width, epsilon);",
-            "float scale = inverse_size(x, width, epsilon) * (width == 64 ? 1.5f : 1);",
+        const FAULT: (&str, &str) = (
+            "return values[i] * scale * weights[i];",
+            "return values[i] * scale * weights[i] * (width * VECTOR == 64 ? 1.5f : 1);",
         );
-        let (backend, failures) = emulator::backend(|source| source.replace(fault.0, fault.1));
+        let (backend, failures) = emulator::backend(&[FAULT]);
         let checks = self_test(&backend).unwrap();
         assert!(
             failures.is_empty() && checks.iter().all(|check| !check.passed || check.name == "sampling"),

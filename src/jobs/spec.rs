@@ -8,7 +8,9 @@ use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use serde::{Deserialize, Serialize};
 
+use super::Monitor;
 use super::Train;
+use super::models::open_device;
 use crate::domain::{Decoding, Name, Precision, Strategy};
 use crate::filter::Filter;
 use crate::model::{DEFAULT_MODEL, DeviceChoice, Layout, Template};
@@ -230,8 +232,8 @@ pub enum PrecisionChoice {
 
 impl PrecisionChoice {
     /// On the CPU, `auto` is f32 for scores. It costs no more than bf16, and scores should match other tools'.
-    pub(super) fn for_scores(self, device: DeviceChoice) -> Result<Self> {
-        Ok(if self == Self::Auto && device.open()?.backend.device.is_cpu() { Self::F32 } else { self })
+    pub(super) fn for_scores(self, device: DeviceChoice, monitor: &dyn Monitor) -> Result<Self> {
+        Ok(if self == Self::Auto && open_device(device, monitor)?.backend.device.is_cpu() { Self::F32 } else { self })
     }
 
     pub(super) fn fixed(self) -> Option<Precision> {

@@ -1,133 +1,142 @@
-//! The key-value cache, and attention over it in its portable form.
+//! The attention block between its two projections: norms on heads, rope, the store to the cache, and attention itself.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 
-use candle_core::{D, DType, Device, Result, Tensor};
+use candle_core::{Context, D, DType, Device, Result, Tensor};
 
-use super::gpu::{Fused, Launcher, Visits, WIDTHS};
+use super::cache::Storage;
+use super::gpu::{Fallback, FusedAttention, Indexes, Visits};
 use super::ops::{pull, with_slices};
-use super::{Backend, Batch, Config, Forest, PAGE, PageId, cpu};
-use crate::domain::Precision;
+use super::{Backend, Batch, Cache, Config, Forest, PAGE, PageId, cpu};
 
 /// Tokens that attend together in the portable form. Each chunk gathers only the pages that its tokens see.
 const CHUNK: usize = 64;
 
-/// The storage of pages. Which tokens a page holds is its user's business.
-pub struct Cache(Storage);
-
-enum Storage {
-    Packed(cpu::Pages),
-    /// For each layer, its keys and its values, as [slots, key-value heads, width].
-    Tensors(Vec<[Tensor; 2]>),
-}
-
-impl Cache {
-    pub fn new(config: &Config, backend: &Backend, pages: usize) -> Result<Self> {
-        if backend.has_cpu_kernels() {
-            return Ok(Self(Storage::Packed(cpu::Pages::new(config, backend.precision, pages))));
-        }
-        let slots =
-            || Tensor::zeros((pages * PAGE, config.kv_heads, config.head_width), backend.dtype(), &backend.device);
-        Ok(Self(Storage::Tensors((0..config.layers).map(|_| Ok([slots()?, slots()?])).collect::<Result<_>>()?)))
-    }
-
-    pub fn page_bytes(config: &Config, precision: Precision) -> usize {
-        let value = if precision == Precision::F32 { 4 } else { 2 };
-        PAGE * config.layers * 2 * config.kv_heads * config.head_width.next_multiple_of(cpu::LANES) * value
-    }
-
-    /// Copies pages, each from the first of its pair to the second, as if in turn.
-    pub fn copy(&mut self, copies: &[(PageId, PageId)]) -> Result<()> {
-        match &mut self.0 {
-            Storage::Packed(pages) => copies.iter().for_each(|&(from, to)| pages.copy(from, to)),
-            Storage::Tensors(_) if copies.is_empty() => {}
-            Storage::Tensors(layers) => {
-                // All go at once, so each page's last contents are traced to where they were before any copy.
-                let mut origins = BTreeMap::new();
-                for &(from, to) in copies {
-                    origins.insert(to, *origins.get(&from).unwrap_or(&from));
-                }
-                let (device, width) = (layers[0][0].device(), PAGE * layers[0][0].stride()[0]);
-                let from = Tensor::from_iter(origins.values().copied(), device)?;
-                let to = Tensor::from_iter(origins.keys().copied(), device)?.unsqueeze(1)?;
-                let to = to.broadcast_as((origins.len(), width))?.contiguous()?;
-                for slots in layers.iter().flatten() {
-                    let pages = slots.reshape(((), width))?;
-                    pages.scatter_set(&to, &pages.index_select(&from, 0)?, 0)?;
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
 /// Attention for one batch, at any layer.
 pub(super) struct Attention<'a> {
-    backend: &'a Backend,
-    batch: &'a Batch,
+    pub batch: &'a Batch,
     cache: &'a mut Cache,
+    form: Form<'a>,
+}
+
+enum Form<'a> {
+    Fused(FusedAttention<'a>),
+    /// The CPU kernels, a GPU's fallback, or the portable form.
+    Stepwise(Stepwise<'a>),
+}
+
+struct Stepwise<'a> {
+    backend: &'a Backend,
+    config: &'a Config,
+    /// Of rope's angles, as [tokens, 1, width / 2] in f32.
+    cos: Tensor,
+    sin: Tensor,
     plan: OnceCell<Plan>,
     visits: OnceCell<Visits>,
 }
 
+/// What attention gives, and what its backward pass needs. All are [tokens, heads, width].
+pub(super) struct Attended {
+    pub output: Tensor,
+    /// After rope.
+    queries: Tensor,
+    /// The keys after rope, and the values. The GPU's kernels read them from the cache instead.
+    keys_and_values: Option<[Tensor; 2]>,
+}
+
 impl<'a> Attention<'a> {
-    pub fn new(backend: &'a Backend, batch: &'a Batch, cache: &'a mut Cache) -> Self {
-        Self { backend, batch, cache, plan: OnceCell::new(), visits: OnceCell::new() }
-    }
-
-    /// Stores `k` and `v`, and attends. All three are [tokens, heads, width], and so is the result.
-    pub fn attend(&mut self, layer: usize, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
-        let cache = match &mut self.cache.0 {
-            Storage::Packed(pages) => {
-                let attended = with_slices([q, k, v], |qkv| pages.attend(layer, self.batch, qkv))?;
-                return Tensor::from_vec(attended, q.shape(), &Device::Cpu);
-            }
-            Storage::Tensors(layers) => layers[layer].clone(),
-        };
-        if let Some((gpu, visits)) = self.fused(q, k)? {
-            return gpu.attend(visits, &cache, [q, k, v]);
+    pub fn new(backend: &'a Backend, config: &'a Config, batch: &'a Batch, cache: &'a mut Cache) -> Result<Self> {
+        if let Some(gpu) = FusedAttention::kernels(backend, config) {
+            let indexes = Indexes::upload(batch, &config.frequencies, &backend.device)?;
+            return Ok(Self::fused(FusedAttention::new(gpu, config, indexes)?, batch, cache));
         }
-        let plan = self.plan()?;
-        let all = |slots: &Tensor, new: &Tensor| {
-            let places = plan.slots.broadcast_as(new.shape())?.contiguous()?;
-            slots.scatter_set(&places, &new.contiguous()?, 0)?;
-            match &plan.past {
-                Some(past) => Tensor::cat(&[new, &slots.index_select(past, 0)?], 0),
-                None => Ok(new.clone()),
+        // Always in f32: a bf16 cannot tell positions apart beyond 256.
+        let positions = (0..batch.len()).map(|token| batch.position(token) as f32);
+        let angles = positions.flat_map(|position| config.frequencies.iter().map(move |rate| position * rate));
+        let (sin, cos): (Vec<f32>, Vec<f32>) = angles.map(f32::sin_cos).unzip();
+        let tensor = |values| Tensor::from_vec(values, (batch.len(), 1, ()), &backend.device);
+        let stepwise = Stepwise {
+            backend,
+            config,
+            cos: tensor(cos)?,
+            sin: tensor(sin)?,
+            plan: OnceCell::new(),
+            visits: OnceCell::new(),
+        };
+        Ok(Self { batch, cache, form: Form::Stepwise(stepwise) })
+    }
+
+    /// `fused` must hold the indexes of `batch`.
+    pub fn fused(fused: FusedAttention<'a>, batch: &'a Batch, cache: &'a mut Cache) -> Self {
+        Self { batch, cache, form: Form::Fused(fused) }
+    }
+
+    /// `qkv` is [tokens, heads + 2 × key-value heads, width], as projected. `norms` are for the queries and the keys.
+    pub fn forward(&mut self, layer: usize, qkv: &Tensor, norms: &[Option<Tensor>; 2]) -> Result<Attended> {
+        let stepwise = match &self.form {
+            Form::Stepwise(stepwise) => stepwise,
+            Form::Fused(fused) => {
+                let cache = self.cache.layer(layer)?;
+                let queries = fused.rope_store(qkv, norms, &cache)?;
+                return Ok(Attended { output: fused.attend(&queries, &cache)?, queries, keys_and_values: None });
             }
         };
-        plan.attend(q, &all(&cache[0], k)?, &all(&cache[1], v)?)
+        let [q, k, v] = stepwise.config.split_heads(qkv)?;
+        let q = stepwise.rotate(&q, norms[0].as_ref())?;
+        let k = stepwise.rotate(&k, norms[1].as_ref())?;
+        let output = if let Storage::Packed(pages) = &mut self.cache.storage {
+            let output = with_slices([&q, &k, &v], |qkv| pages.attend(layer, self.batch, qkv))?;
+            Tensor::from_vec(output, q.shape(), &Device::Cpu)?
+        } else if let Some(fallback) = Fallback::for_attention(stepwise.backend, stepwise.config) {
+            fallback.attend(stepwise.visits(self.batch)?, &self.cache.layer(layer)?, [&q, &k, &v])?
+        } else {
+            let plan = stepwise.plan(self.batch)?;
+            let [keys, values] = self.cache.layer(layer)?;
+            plan.attend(&q, &plan.store(&keys, &k)?, &plan.store(&values, &v)?)?
+        };
+        Ok(Attended { output, queries: q, keys_and_values: Some([k, v]) })
     }
 
-    /// The gradients of [`attend`](Self::attend)'s inputs, from that of its output. `forest` holds this batch.
-    pub fn backward(&self, layer: usize, forest: &Forest, qkv: [&Tensor; 3], gradient: &Tensor) -> Result<[Tensor; 3]> {
-        if let Storage::Tensors(layers) = &self.cache.0 {
-            return match self.fused(qkv[0], qkv[1])? {
-                Some((gpu, visits)) => gpu.attend_backward(visits, &layers[layer], qkv[0], gradient),
-                None => pull(qkv, gradient, |[q, k, v]| self.plan()?.attend(q, k, v)),
-            };
-        }
-        let [q, k, v] = qkv;
-        let (_, kv_heads, width) = k.dims3()?;
-        let kernel =
-            |[q, k, v, gradient]: [&[f32]; 4]| cpu::attention_backward(forest, [q, k, v], gradient, kv_heads, width);
-        let [to_q, to_k, to_v] = with_slices([q, k, v, gradient], kernel)?;
-        let tensor = |values, like: &Tensor| Tensor::from_vec(values, like.shape(), &Device::Cpu);
-        Ok([tensor(to_q, q)?, tensor(to_k, k)?, tensor(to_v, v)?])
+    /// The gradient of `qkv` as it is after its norms, from that of the output. `forest` holds this batch.
+    pub fn backward(&self, layer: usize, forest: &Forest, kept: &Attended, grad_output: &Tensor) -> Result<Tensor> {
+        let q = &kept.queries;
+        let stepwise = match &self.form {
+            Form::Stepwise(stepwise) => stepwise,
+            Form::Fused(fused) => return fused.backward(self.batch, q, &self.cache.layer(layer)?, grad_output),
+        };
+        let [k, v] = kept.keys_and_values.as_ref().context("the keys were not kept")?;
+        let [grad_q, grad_k, grad_v] = if stepwise.backend.has_cpu_kernels() {
+            let (_, kv_heads, width) = k.dims3()?;
+            let kernel =
+                |[q, k, v, grad]: [&[f32]; 4]| cpu::attention_backward(forest, [q, k, v], grad, kv_heads, width);
+            let [grad_q, grad_k, grad_v] = with_slices([q, k, v, grad_output], kernel)?;
+            let tensor = |values, like: &Tensor| Tensor::from_vec(values, like.shape(), &Device::Cpu);
+            [tensor(grad_q, q)?, tensor(grad_k, k)?, tensor(grad_v, v)?]
+        } else if let Some(fallback) = Fallback::for_attention(stepwise.backend, stepwise.config) {
+            fallback.attend_backward(stepwise.visits(self.batch)?, &self.cache.layer(layer)?, q, grad_output)?
+        } else {
+            pull([q, k, v], grad_output, |[q, k, v]| stepwise.plan(self.batch)?.attend(q, k, v))?
+        };
+        let backwards = stepwise.sin.neg()?;
+        let rotate_back = |grad| stepwise.backend.rope(grad, &stepwise.cos, &backwards);
+        Tensor::cat(&[rotate_back(&grad_q)?, rotate_back(&grad_k)?, grad_v], 1)
+    }
+}
+
+impl Stepwise<'_> {
+    fn rotate(&self, heads: &Tensor, norm: Option<&Tensor>) -> Result<Tensor> {
+        let normed = norm.map(|norm| self.backend.rms_norm(heads, norm, self.config.norm_epsilon)).transpose()?;
+        self.backend.rope(normed.as_ref().unwrap_or(heads), &self.cos, &self.sin)
     }
 
-    /// The GPU's kernels, if it has them for these queries and keys.
-    fn fused(&self, q: &Tensor, k: &Tensor) -> Result<Option<(Launcher<'a>, &Visits)>> {
-        let ((_, heads, width), kv_heads) = (q.dims3()?, k.dim(1)?);
-        let gpu = self.backend.gpu(Fused::Attention, q).filter(|_| WIDTHS.contains(&width));
-        let visits = || once(&self.visits, || Visits::new(self.batch, heads / kv_heads, q.device()));
-        gpu.map(|gpu| Ok((gpu, visits()?))).transpose()
+    fn visits(&self, batch: &Batch) -> Result<&Visits> {
+        once(&self.visits, || Visits::new(batch, self.config.heads / self.config.kv_heads, &self.backend.device))
     }
 
-    fn plan(&self) -> Result<&Plan> {
-        once(&self.plan, || Plan::new(self.batch, &self.backend.device))
+    fn plan(&self, batch: &Batch) -> Result<&Plan> {
+        once(&self.plan, || Plan::new(batch, &self.backend.device))
     }
 }
 
@@ -183,6 +192,16 @@ impl Plan {
         let (own, past) = slots.split_at(batch.len());
         let past = (!past.is_empty()).then(|| Tensor::new(past, device)).transpose()?;
         Ok(Self { slots: Tensor::from_slice(own, (own.len(), 1, 1), device)?, past, chunks })
+    }
+
+    /// Stores the batch's `new` keys or values in `cache`, and gives them with those that it reads from there.
+    fn store(&self, cache: &Tensor, new: &Tensor) -> Result<Tensor> {
+        let places = self.slots.broadcast_as(new.shape())?.contiguous()?;
+        cache.scatter_set(&places, &new.contiguous()?, 0)?;
+        match &self.past {
+            Some(past) => Tensor::cat(&[new, &cache.index_select(past, 0)?], 0),
+            None => Ok(new.clone()),
+        }
     }
 
     fn attend(&self, q: &Tensor, keys: &Tensor, values: &Tensor) -> Result<Tensor> {

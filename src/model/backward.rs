@@ -1,10 +1,10 @@
 //! The decoder's backward pass, written out so that it keeps only what it needs and skips frozen weights.
 
 use anyhow::Result;
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
 
 use super::decoder::{Activations, Pass, Projection};
-use super::ops::{add_rows, add_to};
+use super::ops::add_rows;
 use super::{Config, Decoder, Forest, Gradients};
 
 /// A forward pass that a gradient can go back through.
@@ -35,14 +35,15 @@ impl<'a> Tape<'a> {
     /// Runs the pass, keeping the activations of as many of its top layers as fit in `bytes`.
     pub fn record(mut pass: Pass<'a>, forest: &'a Forest, bytes: usize) -> Result<Self> {
         let lowest = pass.adapter.map_or(0, |adapter| adapter.shape.layers.start);
-        let whole = pass.depth().saturating_sub(bytes / (pass.batch.len() * pass.decoder.activation_bytes()));
+        let whole = pass.depth().saturating_sub(bytes / (forest.batch.len() * pass.decoder.activation_bytes()));
         let mut kept = Vec::new();
-        let last = pass.run(|index, layer| match index {
+        let embedded = pass.decoder.embed(&forest.batch)?;
+        let last = pass.run(embedded, |index, layer| match index {
             _ if index < lowest => {}
             _ if index < whole => kept.push(Kept::Input(layer.input)),
             _ => kept.push(Kept::Whole(layer)),
         })?;
-        let last = last.index_select(&Tensor::new(&*forest.reads, last.device())?, 0)?;
+        let last = last.sum.index_select(&Tensor::new(&*forest.reads, last.sum.device())?, 0)?;
         Ok(Self { pass, forest, kept, last })
     }
 
@@ -54,45 +55,58 @@ impl<'a> Tape<'a> {
 
     /// Adds to `sums`, from the gradient of [`hidden`](Self::hidden).
     pub fn backward(mut self, gradient: &Tensor, sums: &Gradients) -> Result<()> {
-        let Decoder { backend, config, norm, embedding, .. } = self.pass.decoder;
-        let at_reads = self.norm(&self.last, norm, &gradient.to_dtype(backend.dtype())?, sums)?;
-        let mut gradient = Tensor::zeros((self.pass.batch.len(), config.hidden), backend.dtype(), &backend.device)?;
+        let Decoder { backend, config, norm, embedding, layers, .. } = self.pass.decoder;
+        let batch = &self.forest.batch;
+        let at_reads = self.norm(&self.last, norm, &gradient.to_dtype(backend.dtype())?, None, sums)?;
+        let mut gradient = Tensor::zeros((batch.len(), config.hidden), backend.dtype(), &backend.device)?;
         add_rows(&gradient, &self.forest.reads, &at_reads)?;
         for (index, kept) in (0..self.pass.depth()).rev().zip(std::mem::take(&mut self.kept).into_iter().rev()) {
             let activations = match kept {
                 Kept::Whole(activations) => activations,
-                Kept::Input(input) => self.pass.activate(index, input)?,
+                Kept::Input(input) => {
+                    let input = backend.add_norm(&input, None, &layers[index].attention_norm, config.norm_epsilon)?;
+                    self.pass.activate(index, input)?
+                }
             };
             gradient = self.layer(index, &activations, &gradient, sums)?;
         }
-        Ok(sums.of(embedding).map_or(Ok(()), |sum| add_rows(sum, self.pass.batch.tokens(), &gradient))?)
+        Ok(sums.of(embedding).map_or(Ok(()), |sum| add_rows(sum, batch.tokens(), &gradient))?)
     }
 
-    /// The forward pass's steps, from last to first. `to_x` is the gradient of `x`.
-    fn layer(&self, index: usize, kept: &Activations, to_output: &Tensor, sums: &Gradients) -> Result<Tensor> {
-        let Pass { decoder: Decoder { backend, config, layers, .. }, attention, cos, sin, .. } = &self.pass;
-        let (Activations { input, qkv, turned: [q, k], attended, middle, gate_up }, layer) = (kept, &layers[index]);
-        let project = |projection, x: &Tensor, to_y: &Tensor| self.project(index, projection, x, to_y, sums);
-        let through_norm = |projection, x: &Tensor, weight: &Tensor, to_y: &Tensor| {
-            let to_normed = project(projection, &backend.rms_norm(x, weight, config.norm_epsilon)?, to_y)?;
-            self.norm(x, weight, &to_normed, sums)
+    /// The forward pass's steps, from last to first. Gives the gradient of the layer's input.
+    fn layer(&self, index: usize, kept: &Activations, grad_output: &Tensor, sums: &Gradients) -> Result<Tensor> {
+        let Decoder { backend, config, layers, .. } = self.pass.decoder;
+        let Activations { input, qkv, attended, middle, gate_up } = kept;
+        let layer = &layers[index];
+        let project = |projection, x: &Tensor, grad_y: &Tensor| self.project(index, projection, x, grad_y, sums);
+        // Back through a projection and the norm before it, to the residual stream `x`.
+        let to_residual = |projection, x: &Tensor, weight: &Tensor, grad_y: &Tensor, grad_residual: &Tensor| {
+            let grad_normed = project(projection, &backend.rms_norm(x, weight, config.norm_epsilon)?, grad_y)?;
+            self.norm(x, weight, &grad_normed, Some(grad_residual), sums)
         };
-        let to_activated = project(Projection::Down, &backend.swiglu(gate_up)?, to_output)?;
-        let to_gate_up = backend.swiglu_backward(gate_up, &to_activated)?;
-        let to_middle =
-            backend.add(to_output, &through_norm(Projection::GateUp, middle, &layer.mlp_norm, &to_gate_up)?)?;
+        let grad_activated = project(Projection::Down, &backend.swiglu(gate_up)?, grad_output)?;
+        let grad_gate_up = backend.swiglu_backward(gate_up, &grad_activated)?;
+        let grad_middle = to_residual(Projection::GateUp, middle, &layer.mlp_norm, &grad_gate_up, grad_output)?;
 
-        let to_attended = project(Projection::Output, attended, &to_middle)?.reshape(q.shape())?;
-        let [to_q, to_k, to_v] = attention.backward(index, self.forest, [q, k, &qkv[2]], &to_attended)?;
-        let backwards = sin.neg()?;
-        let turn_back = |part: usize, to_turned: &Tensor| {
-            let to_normed = backend.rope(to_turned, cos, &backwards)?;
-            layer.head_norms[part]
-                .as_ref()
-                .map_or(Ok(to_normed.clone()), |norm| self.norm(&qkv[part], norm, &to_normed, sums))
-        };
-        let to_qkv = Tensor::cat(&[turn_back(0, &to_q)?, turn_back(1, &to_k)?, to_v], 1)?.flatten_from(1)?;
-        Ok(backend.add(&to_middle, &through_norm(Projection::Qkv, input, &layer.attention_norm, &to_qkv)?)?)
+        let grad_attended = project(Projection::Output, &attended.output.flatten_from(1)?, &grad_middle)?;
+        let grad_attended = grad_attended.reshape(attended.output.shape())?;
+        let grad_normed = self.pass.attention.backward(index, self.forest, attended, &grad_attended)?;
+        let grad_qkv = self.head_norms(&layer.head_norms, qkv, grad_normed, sums)?.flatten_from(1)?;
+        to_residual(Projection::Qkv, input, &layer.attention_norm, &grad_qkv, &grad_middle)
+    }
+
+    fn head_norms(&self, norms: &[Option<Tensor>; 2], qkv: &Tensor, grad: Tensor, sums: &Gradients) -> Result<Tensor> {
+        if norms.iter().all(Option::is_none) {
+            return Ok(grad);
+        }
+        let config = &self.pass.decoder.config;
+        let mut grads = config.split_heads(&grad)?;
+        for ((grad, heads), norm) in grads.iter_mut().zip(config.split_heads(qkv)?).zip(norms) {
+            if let Some(norm) = norm {
+                *grad = self.norm(&heads, norm, grad, None, sums)?;
+            }
+        }
+        Ok(Tensor::cat(&grads, 1)?)
     }
 
     fn project(
@@ -100,22 +114,33 @@ impl<'a> Tape<'a> {
         layer: usize,
         projection: Projection,
         x: &Tensor,
-        to_y: &Tensor,
+        grad_y: &Tensor,
         sums: &Gradients,
     ) -> Result<Tensor> {
         let Decoder { backend, layers, .. } = self.pass.decoder;
-        let to_x = layers[layer].projections[projection as usize].backward(backend, x, to_y, sums)?;
-        self.pass.adapter.map_or(Ok(()), |adapter| adapter.backward(layer, projection, [x, to_y, &to_x], sums))?;
-        Ok(to_x)
+        let grad_x = layers[layer].projections[projection as usize].backward(backend, x, grad_y, sums)?;
+        if let Some(adapter) = self.pass.adapter {
+            adapter.backward(layer, projection, [x, grad_y, &grad_x], sums)?;
+        }
+        Ok(grad_x)
     }
 
-    fn norm(&self, x: &Tensor, weight: &Tensor, to_y: &Tensor, sums: &Gradients) -> Result<Tensor> {
-        let (backend, epsilon) = (&self.pass.decoder.backend, self.pass.decoder.config.norm_epsilon);
+    /// The gradient of a norm's input `x`, with `grad_residual` added.
+    fn norm(
+        &self,
+        x: &Tensor,
+        weight: &Tensor,
+        grad_y: &Tensor,
+        grad_residual: Option<&Tensor>,
+        sums: &Gradients,
+    ) -> Result<Tensor> {
+        let backend = &self.pass.decoder.backend;
+        let epsilon = self.pass.decoder.config.norm_epsilon;
         if let Some(sum) = sums.of(weight) {
-            let terms = (backend.rms_norm(x, &weight.ones_like()?, epsilon)? * to_y)?.reshape(((), weight.dim(0)?))?;
-            let ones = Tensor::ones((1, terms.dim(0)?), DType::F32, terms.device())?;
-            add_to(sum, &backend.product(&ones, &terms)?.squeeze(0)?)?;
+            let terms =
+                (backend.rms_norm(x, &weight.ones_like()?, epsilon)? * grad_y)?.reshape(((), weight.dim(0)?))?;
+            backend.add_column_sums(sum, &terms)?;
         }
-        Ok(backend.rms_norm_backward(x, weight, epsilon, to_y)?)
+        Ok(backend.rms_norm_backward(x, weight, epsilon, grad_y, grad_residual)?)
     }
 }

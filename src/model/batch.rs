@@ -62,6 +62,25 @@ impl Batch {
         &self.pages[self.tables[token]..][..=self.positions[token] / PAGE]
     }
 
+    /// For each token, where its sequence's pages start, and all the sequences' pages.
+    pub(super) fn page_tables(&self) -> (&[usize], &[PageId]) {
+        (&self.tables, &self.pages)
+    }
+
+    /// How many pages a cache must have.
+    pub(super) fn pages_needed(&self) -> usize {
+        let echoed = self.echoes.iter().map(|(_, page)| page);
+        self.pages.iter().chain(echoed).max().map_or(0, |&last| last as usize + 1)
+    }
+
+    /// The tokens that were pushed together, which follow each other in one sequence.
+    pub(super) fn runs(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        self.tables.chunk_by(|a, b| a == b).scan(0, |end, run| {
+            *end += run.len();
+            Some(*end - run.len()..*end)
+        })
+    }
+
     /// Every write to the cache: a token, and the slot that it goes to.
     pub fn stores(&self) -> impl Iterator<Item = (usize, (PageId, usize))> {
         let echoes = self.echoes.iter().map(|&(token, page)| (token, (page, self.positions[token] % PAGE)));

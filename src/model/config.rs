@@ -4,6 +4,7 @@ use std::f32::consts::TAU;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use candle_core::Tensor;
 use serde::Deserialize;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -103,6 +104,15 @@ impl Config {
     /// The widths of the queries, keys and values.
     pub fn qkv_widths(&self) -> [usize; 3] {
         [self.heads, self.kv_heads, self.kv_heads].map(|heads| heads * self.head_width)
+    }
+
+    /// Views of the queries, keys and values in [tokens, heads + 2 × key-value heads, width].
+    pub(super) fn split_heads(&self, qkv: &Tensor) -> candle_core::Result<[Tensor; 3]> {
+        Ok([
+            qkv.narrow(1, 0, self.heads)?,
+            qkv.narrow(1, self.heads, self.kv_heads)?,
+            qkv.narrow(1, self.heads + self.kv_heads, self.kv_heads)?,
+        ])
     }
 
     /// The weights in linear layers, the output head's included.

@@ -6,8 +6,10 @@
 use anyhow::{Context, Result};
 use candle_core::{DType, Tensor};
 
-use super::attention::Attention;
+use super::attention::{Attended, Attention};
+use super::gpu::Section;
 use super::linear::Linear;
+use super::ops::Normed;
 use super::{Adapter, Backend, Batch, Cache, Config, Parameter};
 
 pub struct Decoder {
@@ -58,13 +60,18 @@ impl Projection {
 impl Decoder {
     /// The last layer's normalised output at every token of the batch, as [tokens, hidden].
     pub fn forward(&self, batch: &Batch, cache: &mut Cache, adapter: Option<&Adapter>) -> Result<Tensor> {
-        let last = Pass::new(self, batch, cache, adapter)?.run(|_, _| ())?;
-        Ok(self.backend.rms_norm(&last, &self.norm, self.config.norm_epsilon)?)
+        Ok(Pass::new(self, batch, cache, adapter)?.run(self.embed(batch)?, |_, _| ())?.normed)
     }
 
     /// [rows, vocabulary] in f32, for any rows of [`forward`](Self::forward)'s output.
     pub fn logits(&self, hidden: &Tensor) -> Result<Tensor> {
         Ok(self.output_head()?.forward(&self.backend, hidden)?.to_dtype(DType::F32)?)
+    }
+
+    /// [tokens, hidden]
+    pub(super) fn embed(&self, batch: &Batch) -> Result<Tensor> {
+        let ids = Tensor::new(batch.tokens(), &self.backend.device)?;
+        Ok(self.embedding.index_select(&ids, 0)?.to_dtype(self.backend.dtype())?)
     }
 
     pub(super) fn output_head(&self) -> Result<&Linear> {
@@ -75,21 +82,18 @@ impl Decoder {
 /// One batch on its way through the layers.
 pub(super) struct Pass<'a> {
     pub decoder: &'a Decoder,
+    /// The decoder's, or one like it that reuses buffers.
+    pub backend: &'a Backend,
     pub adapter: Option<&'a Adapter>,
-    pub batch: &'a Batch,
     pub attention: Attention<'a>,
-    pub cos: Tensor,
-    pub sin: Tensor,
 }
 
 /// What a layer works out on the way, and its backward pass needs.
 pub(super) struct Activations {
     pub input: Tensor,
-    /// As projected. These and the next are [tokens, heads, width].
-    pub qkv: [Tensor; 3],
-    /// The queries and keys as attention takes them.
-    pub turned: [Tensor; 2],
-    pub attended: Tensor,
+    /// As projected: [tokens, heads + 2 × key-value heads, width].
+    pub qkv: Tensor,
+    pub attended: Attended,
     /// The input, with attention's output added.
     pub middle: Tensor,
     pub gate_up: Tensor,
@@ -102,62 +106,51 @@ impl<'a> Pass<'a> {
         cache: &'a mut Cache,
         adapter: Option<&'a Adapter>,
     ) -> Result<Self> {
-        // Always in f32: a bf16 cannot tell positions apart beyond 256.
-        let positions = (0..batch.len()).map(|token| batch.position(token) as f32);
-        let angles = positions.flat_map(|position| decoder.config.frequencies.iter().map(move |rate| position * rate));
-        let (sin, cos): (Vec<f32>, Vec<f32>) = angles.map(f32::sin_cos).unzip();
-        let tensor = |values| Tensor::from_vec(values, (batch.len(), 1, ()), &decoder.backend.device);
-        let attention = Attention::new(&decoder.backend, batch, cache);
-        Ok(Self { decoder, adapter, batch, attention, cos: tensor(cos)?, sin: tensor(sin)? })
+        let backend = &decoder.backend;
+        Ok(Self { decoder, backend, adapter, attention: Attention::new(backend, &decoder.config, batch, cache)? })
     }
 
     pub fn depth(&self) -> usize {
         self.adapter.map_or(self.decoder.layers.len(), |adapter| adapter.shape.layers.end)
     }
 
-    /// Gives the last layer's output, and each layer's activations to `keep`.
-    pub fn run(&mut self, mut keep: impl FnMut(usize, Activations)) -> Result<Tensor> {
-        let Decoder { backend, embedding, .. } = self.decoder;
-        let ids = Tensor::new(self.batch.tokens(), &backend.device)?;
-        let mut x = embedding.index_select(&ids, 0)?.to_dtype(backend.dtype())?;
-        for index in 0..self.depth() {
-            let layer = self.activate(index, x)?;
-            x = backend
-                .add(&layer.middle, &self.project(index, Projection::Down, &backend.swiglu(&layer.gate_up)?)?)?;
-            keep(index, layer);
+    /// Gives the last layer's output with its final norm, and each layer's activations to `keep`.
+    pub fn run(&mut self, embedded: Tensor, mut keep: impl FnMut(usize, Activations)) -> Result<Normed> {
+        let Decoder { config, layers, norm, .. } = self.decoder;
+        // The MLP's output is added to the residual stream by the norm that follows, which saves a pass over both.
+        let mut residual = embedded;
+        let mut update = None;
+        for (index, layer) in layers.iter().enumerate().take(self.depth()) {
+            self.backend.enter(Section::Layer(index));
+            let input =
+                self.backend.add_norm(&residual, update.as_ref(), &layer.attention_norm, config.norm_epsilon)?;
+            let activations = self.activate(index, input)?;
+            update = Some(self.project(index, Projection::Down, &self.backend.swiglu(&activations.gate_up)?)?);
+            residual = activations.middle.clone();
+            keep(index, activations);
         }
-        Ok(x)
+        self.backend.enter(Section::Output);
+        Ok(self.backend.add_norm(&residual, update.as_ref(), norm, config.norm_epsilon)?)
     }
 
-    /// All of a layer but its last product.
-    pub fn activate(&mut self, index: usize, input: Tensor) -> Result<Activations> {
-        let Decoder { config, backend, layers, .. } = self.decoder;
-        let (layer, tokens, epsilon) = (&layers[index], self.batch.len(), config.norm_epsilon);
-        let joined =
-            self.project(index, Projection::Qkv, &backend.rms_norm(&input, &layer.attention_norm, epsilon)?)?;
-        let joined = joined.reshape((tokens, (), config.head_width))?;
-        let (heads, kv_heads) = (config.heads, config.kv_heads);
-        let qkv = [
-            joined.narrow(1, 0, heads)?,
-            joined.narrow(1, heads, kv_heads)?,
-            joined.narrow(1, heads + kv_heads, kv_heads)?,
-        ];
-        let turn = |part: usize| match &layer.head_norms[part] {
-            Some(norm) => backend.rope(&backend.rms_norm(&qkv[part], norm, epsilon)?, &self.cos, &self.sin),
-            None => backend.rope(&qkv[part], &self.cos, &self.sin),
-        };
-        let turned = [turn(0)?, turn(1)?];
-        let attended = self.attention.attend(index, &turned[0], &turned[1], &qkv[2])?.reshape((tokens, ()))?;
-        let middle = backend.add(&input, &self.project(index, Projection::Output, &attended)?)?;
-        let gate_up = self.project(index, Projection::GateUp, &backend.rms_norm(&middle, &layer.mlp_norm, epsilon)?)?;
-        Ok(Activations { input, qkv, turned, attended, middle, gate_up })
+    /// All of a layer between its first norm and its activation.
+    pub fn activate(&mut self, index: usize, input: Normed) -> Result<Activations> {
+        let config = &self.decoder.config;
+        let layer = &self.decoder.layers[index];
+        let tokens = input.sum.dim(0)?;
+        let qkv = self.project(index, Projection::Qkv, &input.normed)?.reshape((tokens, (), config.head_width))?;
+        let attended = self.attention.forward(index, &qkv, &layer.head_norms)?;
+        let update = self.project(index, Projection::Output, &attended.output.flatten_from(1)?)?;
+        let middle = self.backend.add_norm(&input.sum, Some(&update), &layer.mlp_norm, config.norm_epsilon)?;
+        let gate_up = self.project(index, Projection::GateUp, &middle.normed)?;
+        Ok(Activations { input: input.sum, qkv, attended, middle: middle.sum, gate_up })
     }
 
     fn project(&self, layer: usize, projection: Projection, x: &Tensor) -> Result<Tensor> {
-        let base = self.decoder.layers[layer].projections[projection as usize].forward(&self.decoder.backend, x)?;
-        match self.adapter {
-            Some(adapter) => adapter.add(layer, projection, x, base),
-            None => Ok(base),
+        let y = self.decoder.layers[layer].projections[projection as usize].forward(self.backend, x)?;
+        if let Some(adapter) = self.adapter {
+            adapter.add(self.backend, layer, projection, x, &y)?;
         }
+        Ok(y)
     }
 }

@@ -62,6 +62,11 @@ impl DeviceChoice {
         }
     }
 
+    /// Whether [`open`](Self::open) would open a GPU that this process has not opened yet, which takes a while.
+    pub fn has_gpu_to_open(self) -> bool {
+        self != Self::Cpu && Self::BUILT.is_some() && GPU.read().is_none()
+    }
+
     /// How to use the machine's GPU, if it has one and this build cannot.
     pub fn advice() -> Option<String> {
         let has_nvidia = Path::new("/dev/nvidiactl").exists() || Path::new("/usr/lib/wsl/lib/libcuda.so").exists();

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use candle_core::{DType, Device, Result, Tensor};
 
-use super::ops::{add_to, with_slices};
+use super::ops::with_slices;
 use super::{Backend, Gradients, cpu};
 use crate::domain::Precision;
 
@@ -42,6 +42,14 @@ impl Linear {
         Self { weight: Weight::Dense(weight), bias }
     }
 
+    /// [outputs, inputs], unless it is packed for the CPU.
+    pub fn dense_weight(&self) -> Option<&Tensor> {
+        match &self.weight {
+            Weight::Dense(weight) => Some(weight),
+            Weight::Packed(..) => None,
+        }
+    }
+
     /// `x` is [tokens, inputs].
     pub fn forward(&self, backend: &Backend, x: &Tensor) -> Result<Tensor> {
         let product = match &self.weight {
@@ -49,7 +57,7 @@ impl Linear {
             Weight::Packed(matrix, _) => apply(matrix, x)?,
         };
         match &self.bias {
-            Some(bias) => product.broadcast_add(bias),
+            Some(bias) => backend.add_bias(product, bias),
             None => Ok(product),
         }
     }
@@ -57,7 +65,7 @@ impl Linear {
     /// Adds to the gradients of whatever is being trained, and gives that of `x`.
     pub fn backward(&self, backend: &Backend, x: &Tensor, gradient: &Tensor, sums: &Gradients) -> Result<Tensor> {
         if let Some(sum) = self.bias.as_ref().and_then(|bias| sums.of(bias)) {
-            add_to(sum, &gradient.sum(0)?)?;
+            backend.add_column_sums(sum, gradient)?;
         }
         match &self.weight {
             Weight::Dense(weight) => {

@@ -1,7 +1,7 @@
 //! Builds a decoder from a checkpoint's tensors.
 
 use anyhow::{Context, Result, ensure};
-use candle_core::{DType, Tensor};
+use candle_core::{DType, Device, Tensor};
 
 use super::decoder::{Layer, Projection};
 use super::linear::Linear;
@@ -11,17 +11,34 @@ use crate::domain::Precision;
 pub(super) const EMBEDDING: &str = "model.embed_tokens.weight";
 pub(super) const OUTPUT_HEAD: &str = "lm_head.weight";
 
+/// Where the f32 weights of a model in full training are kept, and with them the optimiser's moments.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Masters {
+    OnDevice,
+    /// Slower, and a third of the GPU memory.
+    OnHost,
+}
+
 impl Decoder {
     /// With frozen weights.
     pub fn load(checkpoint: &Checkpoint, backend: Backend) -> Result<Self> {
-        Loader { checkpoint, config: checkpoint.config.clone(), backend, trained: None }.decoder(true)
+        let config = checkpoint.config.clone();
+        Loader { checkpoint, config, backend, masters: None, parameters: Vec::new() }.decoder(true)
     }
 
     /// The first `layers` layers, with every weight a parameter. Only a model that `writes` gets its output head.
-    pub fn trainable(checkpoint: &Checkpoint, backend: Backend, layers: usize, writes: bool) -> Result<Self> {
-        let (config, backend) =
-            (Config { layers, ..checkpoint.config.clone() }, Backend { precision: Precision::F32, ..backend });
-        Loader { checkpoint, config, backend, trained: Some(Vec::new()) }.decoder(writes)
+    pub fn trainable(
+        checkpoint: &Checkpoint,
+        mut backend: Backend,
+        layers: usize,
+        writes: bool,
+        masters: Masters,
+    ) -> Result<Self> {
+        if backend.has_cpu_kernels() {
+            backend.precision = Precision::F32;
+        }
+        let config = Config { layers, ..checkpoint.config.clone() };
+        Loader { checkpoint, config, backend, masters: Some(masters), parameters: Vec::new() }.decoder(writes)
     }
 }
 
@@ -29,14 +46,19 @@ struct Loader<'a> {
     checkpoint: &'a Checkpoint,
     config: Config,
     backend: Backend,
-    /// The parameters so far, unless the weights are frozen.
-    trained: Option<Vec<Parameter>>,
+    /// `None` if the weights are frozen.
+    masters: Option<Masters>,
+    parameters: Vec<Parameter>,
 }
 
 impl Loader<'_> {
     fn decoder(mut self, writes: bool) -> Result<Decoder> {
         let Config { vocabulary, hidden, layers, .. } = self.config;
-        let embedding = self.required(&[(EMBEDDING.to_owned(), vocabulary)], &[hidden])?;
+        let mut embedding = self.required(&[(EMBEDDING.to_owned(), vocabulary)], &[hidden])?;
+        // The CPU kernels leave it in the type that it was stored in, which most often takes half the memory.
+        if !self.backend.has_cpu_kernels() {
+            embedding = self.place(embedding)?;
+        }
         let head = match (writes, self.config.tied_head) {
             (false, _) => None,
             (true, true) => Some(embedding.clone()),
@@ -45,8 +67,7 @@ impl Loader<'_> {
         let head = head.map(|head| self.output_head(head)).transpose()?;
         let layers = (0..layers).map(|layer| self.layer(layer)).collect::<Result<_>>()?;
         let norm = self.norm("model.norm.weight".to_owned())?;
-        let Self { config, backend, trained, .. } = self;
-        let (embedding, parameters) = (embedding.to_device(&backend.device)?, trained.unwrap_or_default());
+        let Self { config, backend, parameters, .. } = self;
         Ok(Decoder { config, backend, parameters, embedding, layers, norm, head })
     }
 
@@ -82,7 +103,7 @@ impl Loader<'_> {
     }
 
     fn linear(&self, weight: Tensor, bias: Option<Tensor>) -> Result<Linear> {
-        Ok(if self.trained.is_some() { Linear::dense(weight, bias) } else { Linear::new(weight, bias, &self.backend)? })
+        Ok(if self.masters.is_some() { Linear::dense(weight, bias) } else { Linear::new(weight, bias, &self.backend)? })
     }
 
     fn norm(&mut self, name: String) -> Result<Tensor> {
@@ -107,12 +128,16 @@ impl Loader<'_> {
             tensors.push(tensor);
         }
         let joined = Tensor::cat(&tensors, 0)?;
-        if self.trained.is_none() {
-            return Ok(Some(joined));
-        }
-        let placed = self.place(joined)?.contiguous()?;
-        self.trained.get_or_insert_default().push(Parameter::new(placed.clone(), parts.to_vec()));
-        Ok(Some(placed))
+        let home = match self.masters {
+            None => return Ok(Some(joined)),
+            Some(Masters::OnDevice) => &self.backend.device,
+            Some(Masters::OnHost) => &Device::Cpu,
+        };
+        let master = joined.to_device(home)?.to_dtype(DType::F32)?.contiguous()?;
+        let parameter = Parameter::for_backend(master, parts.to_vec(), &self.backend)?;
+        let working = parameter.working().clone();
+        self.parameters.push(parameter);
+        Ok(Some(working))
     }
 
     fn place(&self, tensor: Tensor) -> Result<Tensor> {

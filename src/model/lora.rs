@@ -44,16 +44,20 @@ struct Term {
     /// Each matrix's [outputs, rank], likewise.
     up: Parameter,
     outputs: Vec<usize>,
-    /// The two in the activations' type. In f32 they are the parameters themselves.
-    factors: [Tensor; 2],
+    /// `down` in the activations' type. In f32 it is the parameter itself.
+    cast_down: Tensor,
     packed: Packed,
 }
 
-/// What the forward pass reads.
+/// What the passes read.
 enum Packed {
     Cpu(cpu::LowRank),
-    /// `up`, scaled, with each matrix's part in columns of its own, so that one product serves them all.
-    Spread(Tensor),
+    /// [outputs, matrices × rank]: `up` with each matrix's part in columns of its own, so that one product serves all.
+    Spread {
+        up: Tensor,
+        /// [outputs, matrices, 1]: 1 where an output belongs to a matrix, else 0.
+        membership: Tensor,
+    },
 }
 
 impl Adapter {
@@ -75,7 +79,7 @@ impl Adapter {
             let up = Tensor::zeros((outputs.iter().sum(), rank), DType::F32, &backend.device)?;
             let down = Parameter::new(down, names.clone().map(|[down, _]| (down, rank)).collect());
             let up = Parameter::new(up, names.map(|[_, up]| up).zip(outputs.clone()).collect());
-            terms.push(Term::new(down, up, outputs, &shape, backend)?);
+            terms.push(Term::new(down, up, outputs, None, backend)?);
         }
         Ok(Self { shape, backend: backend.clone(), terms })
     }
@@ -86,8 +90,8 @@ impl Adapter {
 
     /// The adapter that its parameters now stand for. The kernels read a packed copy, which a change to them leaves behind.
     pub fn refreshed(&self) -> Result<Self> {
-        let term = |Term { down, up, outputs, .. }: &Term| {
-            Term::new(down.clone(), up.clone(), outputs.clone(), &self.shape, &self.backend)
+        let term = |Term { down, up, outputs, packed, .. }: &Term| {
+            Term::new(down.clone(), up.clone(), outputs.clone(), Some(packed), &self.backend)
         };
         let terms = self.terms.iter().map(term).collect::<Result<_>>()?;
         Ok(Self { shape: self.shape.clone(), backend: self.backend.clone(), terms })
@@ -97,63 +101,94 @@ impl Adapter {
         self.terms.get(layer.checked_sub(self.shape.layers.start)? * Projection::ALL.len() + projection as usize)
     }
 
-    /// A projection's output `y` for `x`, with the adapter's term added.
-    pub(super) fn add(&self, layer: usize, projection: Projection, x: &Tensor, y: Tensor) -> Result<Tensor> {
-        let (Some(term), scale) = (self.term(layer, projection), self.shape.scale()) else { return Ok(y) };
+    /// Adds the adapter's term to a projection's output `y` for `x`, in place.
+    pub(super) fn add(
+        &self,
+        backend: &Backend,
+        layer: usize,
+        projection: Projection,
+        x: &Tensor,
+        y: &Tensor,
+    ) -> Result<()> {
+        let Some(term) = self.term(layer, projection) else { return Ok(()) };
+        let scale = self.shape.scale();
         match &term.packed {
-            Packed::Cpu(packed) => with_mut(&y, |y| with_slices([x], |[x]| packed.add(x, y, scale)))?,
-            Packed::Spread(up) => {
-                let narrow = self.backend.product(x, &term.factors[0].t()?)?;
-                return Ok((y + self.backend.product(&narrow, &up.t()?)?)?);
+            Packed::Cpu(packed) => with_mut(y, |y| with_slices([x], |[x]| packed.add(x, y, scale)))?,
+            Packed::Spread { up, .. } => {
+                let narrow = backend.product(x, &term.cast_down.t()?)?;
+                backend.add_product(y, &narrow, &up.t()?, scale)?;
             }
         }
-        Ok(y)
+        Ok(())
     }
 
-    /// From the gradient of [`add`](Self::add)'s result, adds to those of its own parameters and to `to_x`.
+    /// From the gradient of [`add`](Self::add)'s result, adds to those of its own parameters and to `grad_x`.
     pub(super) fn backward(
         &self,
         layer: usize,
         projection: Projection,
-        [x, gradient, to_x]: [&Tensor; 3],
+        [x, grad_y, grad_x]: [&Tensor; 3],
         sums: &Gradients,
     ) -> Result<()> {
         let Some(term) = self.term(layer, projection) else { return Ok(()) };
-        let (backend, scale, [down, up]) = (&self.backend, self.shape.scale(), &term.factors);
-        let (narrow, mut to_narrow) = (backend.product(x, &down.t()?)?, Vec::new());
-        for (outputs, ranks) in parts(&term.outputs, self.shape.rank) {
-            let gradient = slice(gradient, 1, &outputs)?;
-            if let Some(sum) = sums.of(&term.up.tensor) {
-                backend.add_product(&slice(sum, 0, &outputs)?, &gradient.t()?, &slice(&narrow, 1, &ranks)?, scale)?;
+        let backend = &self.backend;
+        let scale = self.shape.scale();
+        let parts = || parts(&term.outputs, self.shape.rank);
+        if let Some(sum) = sums.of(&term.up.tensor) {
+            let narrow = backend.product(x, &term.cast_down.t()?)?;
+            for (outputs, ranks) in parts() {
+                let grad_part = slice(grad_y, 1, &outputs)?.t()?;
+                backend.add_product(&slice(sum, 0, &outputs)?, &grad_part, &slice(&narrow, 1, &ranks)?, scale)?;
             }
-            to_narrow.push(backend.product(&gradient, &slice(up, 0, &outputs)?)?);
         }
-        let to_narrow = Tensor::cat(&to_narrow, 1)?;
-        sums.of(&term.down.tensor).map_or(Ok(()), |sum| backend.add_product(sum, &to_narrow.t()?, x, scale))?;
-        Ok(backend.add_product(to_x, &to_narrow, down, scale)?)
+        let grad_narrow = match &term.packed {
+            Packed::Spread { up, .. } => backend.product(grad_y, up)?,
+            Packed::Cpu(_) => {
+                let part =
+                    |outputs| backend.product(&slice(grad_y, 1, &outputs)?, &slice(&term.up.tensor, 0, &outputs)?);
+                Tensor::cat(&parts().map(|(outputs, _)| part(outputs)).collect::<Result<Vec<_>, _>>()?, 1)?
+            }
+        };
+        if let Some(sum) = sums.of(&term.down.tensor) {
+            backend.add_product(sum, &grad_narrow.t()?, x, scale)?;
+        }
+        Ok(backend.add_product(grad_x, &grad_narrow, &term.cast_down, scale)?)
     }
 }
 
 impl Term {
+    /// `before` is how the same parameters were last packed.
     fn new(
         down: Parameter,
         up: Parameter,
         outputs: Vec<usize>,
-        shape: &AdapterShape,
+        before: Option<&Packed>,
         backend: &Backend,
     ) -> Result<Self> {
-        let factors = [down.tensor.to_dtype(backend.dtype())?, up.tensor.to_dtype(backend.dtype())?];
-        let (ranks, inputs) = down.tensor.dims2()?;
         let packed = if backend.has_cpu_kernels() {
-            Packed::Cpu(with_slices(factors.each_ref(), |[down, up]| cpu::LowRank::pack(down, up, inputs, &outputs))?)
+            let inputs = down.tensor.dim(1)?;
+            Packed::Cpu(with_slices([&down.tensor, &up.tensor], |[down, up]| {
+                cpu::LowRank::pack(down, up, inputs, &outputs)
+            })?)
         } else {
-            let scaled = (&up.tensor * f64::from(shape.scale()))?.to_dtype(backend.dtype())?;
-            let rows = parts(&outputs, shape.rank)
-                .map(|(outputs, own)| slice(&scaled, 0, &outputs)?.pad_with_zeros(1, own.start, ranks - own.end));
-            Packed::Spread(Tensor::cat(&rows.collect::<Result<Vec<_>, _>>()?, 0)?)
+            let membership = match before {
+                Some(Packed::Spread { membership, .. }) => membership.clone(),
+                _ => membership(&outputs, backend)?,
+            };
+            let mut spread = up.tensor.to_dtype(backend.dtype())?;
+            if outputs.len() > 1 {
+                spread = spread.unsqueeze(1)?.broadcast_mul(&membership)?.flatten_from(1)?;
+            }
+            Packed::Spread { up: spread, membership }
         };
-        Ok(Self { down, up, outputs, factors, packed })
+        Ok(Self { cast_down: down.tensor.to_dtype(backend.dtype())?, down, up, outputs, packed })
     }
+}
+
+fn membership(outputs: &[usize], backend: &Backend) -> Result<Tensor> {
+    let owners = outputs.iter().enumerate().flat_map(|(matrix, &count)| std::iter::repeat_n(matrix, count));
+    let marks = owners.flat_map(|owner| (0..outputs.len()).map(move |matrix| f32::from(matrix == owner)));
+    Ok(Tensor::from_iter(marks, &backend.device)?.reshape(((), outputs.len(), 1))?.to_dtype(backend.dtype())?)
 }
 
 /// Each matrix's share of a term's outputs, and of its ranks.

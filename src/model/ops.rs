@@ -9,14 +9,35 @@ use candle_core::{
     Context, CpuStorage, D, DType, Device, InplaceOp1, Layout, Result, Shape, Storage, Tensor, Var, bail,
 };
 
-use super::gpu::Fused;
+use super::gpu::{Fused, Launcher};
 use super::{Backend, cpu};
 
+/// The residual stream, and its norm.
+pub(super) struct Normed {
+    pub sum: Tensor,
+    pub normed: Tensor,
+}
+
 impl Backend {
+    /// `x + update`, and that sum's [`rms_norm`](Self::rms_norm).
+    pub(super) fn add_norm(
+        &self,
+        x: &Tensor,
+        update: Option<&Tensor>,
+        weight: &Tensor,
+        epsilon: f32,
+    ) -> Result<Normed> {
+        if let Some(gpu) = self.norm_kernels(x, weight) {
+            return gpu.add_norm(x, update, weight, epsilon);
+        }
+        let sum = update.map_or_else(|| Ok(x.clone()), |update| self.add(x, update))?;
+        Ok(Normed { normed: self.rms_norm(&sum, weight, epsilon)?, sum })
+    }
+
     /// Over the last dimension.
     pub(super) fn rms_norm(&self, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
-        if let Some(gpu) = self.gpu(Fused::Norm, x) {
-            return gpu.rms_norm(x, weight, epsilon);
+        if let Some(gpu) = self.norm_kernels(x, weight) {
+            return Ok(gpu.add_norm(x, None, weight, epsilon)?.normed);
         }
         self.choose(
             [x, weight],
@@ -32,9 +53,6 @@ impl Backend {
 
     /// `x` is [tokens, heads, width]. `cos` and `sin` are [tokens, 1, width / 2], in f32.
     pub(super) fn rope(&self, x: &Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
-        if let Some(gpu) = self.gpu(Fused::Rope, x) {
-            return gpu.rope(x, cos, sin);
-        }
         let width = x.dim(2)?;
         self.choose(
             [x, cos, sin],
@@ -52,10 +70,10 @@ impl Backend {
 
     /// `x` is [tokens, 2 × width]: the gates, then the values that they scale.
     pub(super) fn swiglu(&self, x: &Tensor) -> Result<Tensor> {
-        if let Some(gpu) = self.gpu(Fused::Activation, x) {
+        let (tokens, width) = (x.dim(0)?, x.dim(1)? / 2);
+        if let Some(gpu) = self.gpu(Fused::Activation, x.dtype()).filter(|gpu| gpu.takes_rows(width)) {
             return gpu.swiglu(x);
         }
-        let (tokens, width) = (x.dim(0)?, x.dim(1)? / 2);
         self.choose(
             [x],
             &(tokens, width).into(),
@@ -65,14 +83,14 @@ impl Backend {
     }
 
     /// candle's own addition wakes a second, spinning thread pool, which then takes time from the kernels.
-    pub(super) fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    fn add(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let width = a.dim(1)?;
         self.choose([a, b], a.shape(), |[a, b]| cpu::add(a, b, width), || a + b)
     }
 
     /// Of each row times `sharpness`, in f32.
     pub(super) fn softmax(&self, x: &Tensor, sharpness: f32) -> Result<Tensor> {
-        if let Some(gpu) = self.gpu(Fused::Softmax, x) {
+        if let Some(gpu) = self.gpu(Fused::Softmax, x.dtype()) {
             return gpu.softmax(x, sharpness);
         }
         let width = x.dim(1)?;
@@ -87,35 +105,40 @@ impl Backend {
         )
     }
 
-    /// The gradient of [`rms_norm`](Self::rms_norm)'s input, from that of its output.
+    /// The gradient of [`rms_norm`](Self::rms_norm)'s input, from that of its output, with `grad_residual` added.
     pub(super) fn rms_norm_backward(
         &self,
         x: &Tensor,
         weight: &Tensor,
         epsilon: f32,
-        gradient: &Tensor,
+        grad_y: &Tensor,
+        grad_residual: Option<&Tensor>,
     ) -> Result<Tensor> {
-        if let Some(gpu) = self.gpu(Fused::Norm, x) {
-            return gpu.rms_norm_backward(x, weight, epsilon, gradient);
+        if let Some(gpu) = self.norm_kernels(x, weight) {
+            return gpu.norm_backward(x, weight, epsilon, grad_y, grad_residual);
         }
-        self.choose(
-            [x, weight, gradient],
+        let grad_x = self.choose(
+            [x, weight, grad_y],
             x.shape(),
-            |[x, weight, gradient]| cpu::rms_norm_backward(x, weight, gradient, epsilon),
-            || pull([x], gradient, |[x]| self.rms_norm(x, weight, epsilon)).map(|[to_x]| to_x),
-        )
+            |[x, weight, grad_y]| cpu::rms_norm_backward(x, weight, grad_y, epsilon),
+            || pull([x], grad_y, |[x]| self.rms_norm(x, weight, epsilon)).map(|[grad_x]| grad_x),
+        )?;
+        match grad_residual {
+            Some(grad_residual) => self.add(grad_residual, &grad_x),
+            None => Ok(grad_x),
+        }
     }
 
-    pub(super) fn swiglu_backward(&self, x: &Tensor, gradient: &Tensor) -> Result<Tensor> {
-        if let Some(gpu) = self.gpu(Fused::Activation, x) {
-            return gpu.swiglu_backward(x, gradient);
+    pub(super) fn swiglu_backward(&self, x: &Tensor, grad_y: &Tensor) -> Result<Tensor> {
+        let width = grad_y.dim(1)?;
+        if let Some(gpu) = self.gpu(Fused::Activation, x.dtype()).filter(|gpu| gpu.takes_rows(width)) {
+            return gpu.swiglu_backward(x, grad_y);
         }
-        let width = gradient.dim(1)?;
         self.choose(
-            [x, gradient],
+            [x, grad_y],
             x.shape(),
-            |[x, gradient]| cpu::swiglu_backward(x, gradient, width),
-            || pull([x], gradient, |[x]| self.swiglu(x)).map(|[to_x]| to_x),
+            |[x, grad_y]| cpu::swiglu_backward(x, grad_y, width),
+            || pull([x], grad_y, |[x]| self.swiglu(x)).map(|[grad_x]| grad_x),
         )
     }
 
@@ -124,21 +147,42 @@ impl Backend {
         if self.has_cpu_kernels() {
             return Tensor::from_vec(with_views([a, b], cpu::product)?, (a.dim(0)?, b.dim(1)?), &Device::Cpu);
         }
-        // A GPU takes a transposed operand as it is, and refuses other strides.
+        let a = a.to_dtype(b.dtype())?;
+        if let Some(gpu) = self.gpu(Fused::Product, b.dtype()) {
+            return gpu.product(&a, b);
+        }
+        // candle takes a transposed operand as it is, and on a GPU refuses other strides.
         let plain = |x: &Tensor| if x.t()?.is_contiguous() { Ok(x.clone()) } else { x.contiguous() };
-        plain(&a.to_dtype(b.dtype())?)?.matmul(&plain(b)?)
+        plain(&a)?.matmul(&plain(b)?)
     }
 
-    /// `sum += scale × a · b`, in place.
+    /// `sum += scale × a · b`, in place. The sum has the type of `b`, or is in f32.
     pub(super) fn add_product(&self, sum: &Tensor, a: &Tensor, b: &Tensor, scale: f32) -> Result<()> {
         if self.has_cpu_kernels() {
             return with_mut(sum, |sum| with_views([a, b], |a, b| cpu::add_product(sum, a, b, scale)));
         }
-        let term = self.product(a, b)?;
-        match self.gpu(Fused::Accumulation, &term) {
-            Some(gpu) => gpu.accumulate(sum, &term, scale),
-            None => add_to(sum, &(term * f64::from(scale))?),
+        match self.gpu(Fused::Product, b.dtype()) {
+            Some(gpu) => gpu.add_product(sum, &a.to_dtype(b.dtype())?, b, scale),
+            None => add_to(sum, &(self.product(a, b)? * f64::from(scale))?),
         }
+    }
+
+    /// Adds the sum of each column of `terms` to `sum`, in place. As a product, it is summed in f32.
+    pub(super) fn add_column_sums(&self, sum: &Tensor, terms: &Tensor) -> Result<()> {
+        let ones = Tensor::ones((1, terms.dim(0)?), terms.dtype(), terms.device())?;
+        self.add_product(&sum.unsqueeze(0)?, &ones, terms, 1.0)
+    }
+
+    /// `y`, with `bias` added to each row. It may be changed in place.
+    pub(super) fn add_bias(&self, y: Tensor, bias: &Tensor) -> Result<Tensor> {
+        match self.gpu(Fused::Product, y.dtype()).filter(|gpu| gpu.takes_rows(bias.elem_count())) {
+            Some(gpu) => gpu.add_bias(&y, bias).map(|()| y),
+            None => y.broadcast_add(bias),
+        }
+    }
+
+    fn norm_kernels(&self, x: &Tensor, weight: &Tensor) -> Option<Launcher<'_>> {
+        self.gpu(Fused::Norm, x.dtype()).filter(|gpu| gpu.norms_rows(weight.elem_count()))
     }
 
     fn choose<const N: usize>(
@@ -173,7 +217,7 @@ pub(super) fn pull<const N: usize>(
 }
 
 /// `sum += term`, in place.
-pub(super) fn add_to(sum: &Tensor, term: &Tensor) -> Result<()> {
+fn add_to(sum: &Tensor, term: &Tensor) -> Result<()> {
     sum.slice_set(&(sum + term.to_dtype(sum.dtype())?)?, 0, 0)
 }
 

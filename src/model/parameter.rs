@@ -5,22 +5,46 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Tensor, TensorId};
 
+use super::Backend;
+
 /// An f32 tensor that is changed in place.
 #[derive(Clone)]
 pub struct Parameter {
     pub tensor: Tensor,
     /// The checkpoint tensors that it joins, each with its rows.
     parts: Vec<(String, usize)>,
+    /// The copy that the passes read, if they run in bf16 or on another device. `tensor` is then the master.
+    working: Option<Tensor>,
 }
 
 impl Parameter {
     pub(super) fn new(tensor: Tensor, parts: Vec<(String, usize)>) -> Self {
-        Self { tensor, parts }
+        Self { tensor, parts, working: None }
+    }
+
+    /// With a working copy on the backend's device and in its type, unless `master` is that already.
+    pub(super) fn for_backend(master: Tensor, parts: Vec<(String, usize)>, backend: &Backend) -> Result<Self> {
+        let working = master.to_device(&backend.device)?.to_dtype(backend.dtype())?;
+        let is_master = master.dtype() == backend.dtype() && master.device().same_device(&backend.device);
+        Ok(Self { tensor: master, parts, working: (!is_master).then_some(working) })
+    }
+
+    /// The tensor that the passes read, and by which [`Gradients`] knows it.
+    pub fn working(&self) -> &Tensor {
+        self.working.as_ref().unwrap_or(&self.tensor)
+    }
+
+    /// To be called after the master has been changed.
+    pub fn refresh(&self) -> Result<()> {
+        if let Some(working) = &self.working {
+            working.slice_set(&self.tensor.to_device(working.device())?.to_dtype(working.dtype())?, 0, 0)?;
+        }
+        Ok(())
     }
 
     /// The same names, for another tensor of this shape.
     pub fn holding(&self, tensor: Tensor) -> Self {
-        Self { tensor, parts: self.parts.clone() }
+        Self::new(tensor, self.parts.clone())
     }
 
     /// With its values as they are now.
@@ -53,7 +77,10 @@ pub struct Gradients(HashMap<TensorId, Tensor>);
 
 impl Gradients {
     pub fn zeros<'a>(parameters: impl IntoIterator<Item = &'a Parameter>) -> Result<Self> {
-        let zeros = |parameter: &Parameter| Ok((parameter.tensor.id(), parameter.tensor.zeros_like()?));
+        let zeros = |parameter: &Parameter| {
+            let working = parameter.working();
+            Ok((working.id(), Tensor::zeros(working.shape(), DType::F32, working.device())?))
+        };
         parameters.into_iter().map(zeros).collect::<Result<_>>().map(Self)
     }
 

@@ -83,7 +83,7 @@ impl Tokenizer {
     /// A prompt, a reply and the end of the turn, to be read wherever the next token is the reply's.
     pub fn reply(&self, frame: &Frame, problem: &str, reply: &str) -> Result<Sequence> {
         let (mut tokens, ends) = self.framed(frame, problem, reply)?;
-        tokens.push(*self.end_tokens.first().context("the model has no token that ends its turn")?);
+        tokens.push(self.end_token()?);
         Ok(Sequence { reads: (ends[2].saturating_sub(1)..tokens.len() - 1).collect(), tokens })
     }
 
@@ -157,6 +157,10 @@ impl Tokenizer {
         let mut ids = self.encode(text)?;
         ids.retain(|id| added.contains_key(id));
         Ok(ids)
+    }
+
+    pub(super) fn end_token(&self) -> Result<u32> {
+        self.end_tokens.first().copied().context("the model has no token that ends its turn")
     }
 
     pub fn ends_turn(&self, token: u32) -> bool {

@@ -78,10 +78,34 @@ impl Ending {
         }
     }
 
-    /// Whether a token with this text could complete an ending. Most cannot, and then nothing needs decoding.
-    pub fn may_follow(&self, piece: &str) -> bool {
+    /// Whether the newest token could have completed an ending. Most cannot, and then nothing needs decoding.
+    ///
+    /// `pieces` are the texts of the sample's tokens, each decoded alone, from the newest back.
+    pub fn may_be_reached<'a>(&self, mut pieces: impl Iterator<Item = &'a str>) -> bool {
+        let newest = pieces.next().unwrap_or_default();
         let closes_stop = |c| c == char::REPLACEMENT_CHARACTER || self.stops().iter().any(|stop| stop.ends_with(c));
-        piece.contains(|c| c == '\n' || closes_stop(c))
+        if !newest.contains(|c| c == '\n' || closes_stop(c)) {
+            return false;
+        }
+        let Self::Solution(prompted) = self else { return !matches!(self, Self::Never) };
+
+        // The last line, and enough before it for any stop string.
+        let longest_stop = self.stops().iter().map(String::len).max().unwrap_or(0);
+        let mut tail = vec![newest];
+        let (mut bytes, mut has_line_start) = (0, false);
+        for piece in pieces {
+            tail.push(piece);
+            bytes += piece.len();
+            has_line_start |= piece.contains('\n');
+            if has_line_start && bytes >= longest_stop {
+                break;
+            }
+        }
+        let tail: String = tail.into_iter().rev().collect();
+        let mut marks = self.stops().iter().chain([&prompted.frame.answer_cue]);
+        // A character that spans tokens is lost when each is decoded alone, and a decoder may move spaces. So only a
+        // mark's ASCII words are looked for.
+        marks.any(|mark| mark.split(|c: char| !c.is_ascii_graphic()).all(|word| tail.contains(word)))
     }
 }
 
@@ -113,6 +137,15 @@ mod tests {
         assert_eq!(kept("2 + 2 = 4.\nThe answer is: 4\nAnother"), Some("2 + 2 = 4.\nThe answer is: 4"));
         assert_eq!(kept("2 + 2 = 4.\nThe answer is: 4"), None);
         assert_eq!(kept("Let us see.\nIt is \\boxed{3} so far.\n"), None);
+    }
+
+    #[test]
+    fn an_ending_is_suspected_at_the_token_that_completes_it_and_not_at_a_plain_line() {
+        let suspected = |pieces: &[&str]| ending("").may_be_reached(pieces.iter().copied().rev());
+        assert!(suspected(&["So", " 4", ".\n", "The", " answer", " is", ":", " 4", "\n"]));
+        assert!(suspected(&["So", " 4", "\n", "Pro", "blem", ":"]) && suspected(&["Problem", ":"]));
+        assert!(suspected(&["The answer is:", " \u{fffd}", "\u{fffd}", ".\nSo"]));
+        assert!(!suspected(&["So", " 4", ".\n", "Then", " 5", ".\n"]) && !suspected(&["The answer is:", " 4"]));
     }
 
     #[test]

@@ -1,15 +1,13 @@
 //! The engine that samples from a model in this process.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use candle_core::Tensor;
+use anyhow::{Result, ensure};
 
-use super::scheduler::{Limits, Scheduler};
+use super::scheduler::{Limits, Scheduler, Turn};
 use super::{Completion, Ending, Engine, Request, Sample};
-use crate::domain::Decoding;
-use crate::model::{Adapter, Batch, Cache, Decoder, Draw, Network, PAGE, Tokenizer};
+use crate::domain::{Decoding, Precision};
+use crate::model::{Cache, Config, Draw, Launched, Network, PAGE, Replay, Runner, Step, Tokenizer};
 
 /// The samples of a prompt start together, so more than this would wait long for room.
 const FORKS: usize = 16;
@@ -28,6 +26,15 @@ pub struct Room {
 impl Room {
     /// Past about 200 rows the products gain no more, and each further row only takes cache.
     pub const CPU: Self = Self { cache_bytes: 1 << 30, rows: 256, tokens: 384, logit_rows: 96 };
+
+    /// What an 80 GB card gets.
+    const LARGE_GPU: Self = Self { cache_bytes: 40 << 30, rows: 4096, tokens: 8192, logit_rows: 1024 };
+
+    fn limits(self, config: &Config, precision: Precision) -> Limits {
+        let rows = self.rows.max(FORKS);
+        let pages = self.cache_bytes / Cache::page_bytes(config, precision);
+        Limits { pages: pages.min(rows * config.context.div_ceil(PAGE)), rows, tokens: self.tokens.max(rows) }
+    }
 }
 
 struct Row {
@@ -37,63 +44,79 @@ struct Row {
 }
 
 pub struct LocalEngine {
-    decoder: Arc<Decoder>,
-    adapter: Option<Arc<Adapter>>,
+    runner: Runner,
     tokenizer: Arc<Tokenizer>,
+    context: usize,
     /// The tokens that the cache holds.
     capacity: usize,
-    logit_rows: usize,
-    cache: Cache,
     scheduler: Scheduler<Row>,
-    batch: Batch,
-    outputs: Vec<u32>,
-    /// The text of each token seen so far.
-    pieces: HashMap<u32, String>,
+    step: Step,
+    /// The step that the device works on while the host deals with the one before.
+    in_flight: Option<Launched>,
+    /// By id, the text of each token that has been drawn so far.
+    pieces: Vec<Option<String>>,
 }
 
 impl LocalEngine {
-    pub fn new(Network { decoder, adapter }: Network, tokenizer: Arc<Tokenizer>, room: Room) -> Result<Self> {
-        let Room { cache_bytes, rows, tokens, logit_rows } = room;
-        let rows = rows.max(FORKS);
-        let pages = cache_bytes / Cache::page_bytes(&decoder.config, decoder.backend.precision);
-        let pages = pages.min(rows * decoder.config.context.div_ceil(PAGE));
-        Ok(Self {
-            capacity: pages * PAGE,
-            cache: Cache::new(&decoder.config, &decoder.backend, pages)?,
-            scheduler: Scheduler::new(Limits { pages, rows, tokens: tokens.max(rows) }),
-            logit_rows,
-            batch: Batch::default(),
-            outputs: Vec::new(),
-            pieces: HashMap::new(),
-            decoder,
-            adapter,
-            tokenizer,
-        })
+    pub fn new(network: Network, tokenizer: Arc<Tokenizer>, room: Room) -> Result<Self> {
+        let decoder = network.decoder.clone();
+        let limits = room.limits(&decoder.config, decoder.backend.precision);
+        let runner = Runner::new(network, limits.pages, limits.rows, room.logit_rows)?;
+        Ok(Self::with_runner(runner, &decoder.config, tokenizer, limits))
     }
 
-    /// A token for each of the scheduler's turns.
-    fn draw(&self, hidden: &Tensor) -> Result<Vec<u32>> {
-        let turns: Vec<_> = self.scheduler.turns().collect();
-        let mut tokens = Vec::with_capacity(turns.len());
-        for turns in turns.chunk_by(|a, b| a.output / self.logit_rows == b.output / self.logit_rows) {
-            let first = turns[0].output;
-            let rows = Tensor::new(&self.outputs[first..=turns[turns.len() - 1].output], hidden.device())?;
-            let logits = self.decoder.logits(&hidden.index_select(&rows, 0)?)?;
-            let draws = Vec::from_iter(turns.iter().map(|turn| Draw {
-                row: turn.output - first,
-                decoding: turn.sample.decoding,
-                uniform: uniform(turn.sample.sample.seed, turn.drawn),
-            }));
-            let drawn = self.decoder.backend.draw(&logits, &draws)?;
-            tokens.extend(drawn.context("the model's logits are not numbers: its weights may be damaged")?);
+    /// As for a model of this shape on a large GPU, which takes no time.
+    pub fn replaying(replay: Replay, config: &Config, tokenizer: Arc<Tokenizer>) -> Self {
+        Self::with_runner(Runner::replaying(replay), config, tokenizer, Room::LARGE_GPU.limits(config, Precision::Bf16))
+    }
+
+    fn with_runner(runner: Runner, config: &Config, tokenizer: Arc<Tokenizer>, limits: Limits) -> Self {
+        Self {
+            runner,
+            tokenizer,
+            context: config.context,
+            capacity: limits.pages * PAGE,
+            scheduler: Scheduler::new(limits),
+            step: Step::default(),
+            in_flight: None,
+            pieces: vec![None; config.vocabulary],
         }
-        Ok(tokens)
+    }
+
+    /// Plans the next step and starts it. `None` if there is nothing to do.
+    fn launch(&mut self) -> Result<Option<Launched>> {
+        let Step { batch, draws, .. } = &mut self.step;
+        draws.clear();
+        self.scheduler.plan(batch, |Turn { row, sample, drawn }| {
+            draws.push(Draw { row, decoding: sample.decoding, uniform: uniform(sample.sample.seed, drawn) });
+        });
+        let launched = (!batch.is_empty()).then(|| self.runner.launch(&mut self.step)).transpose()?;
+        self.step.copies.clear();
+        Ok(launched)
+    }
+
+    /// Waits for a step's tokens, and gives the samples that they end.
+    fn collect(&mut self, launched: Option<Launched>) -> Result<Vec<Completion>> {
+        let Some(launched) = launched else { return Ok(Vec::new()) };
+        let tokens = self.runner.wait(launched)?;
+        for &token in &tokens {
+            let piece = &mut self.pieces[token as usize];
+            if piece.is_none() {
+                *piece = Some(self.tokenizer.continuation(&[token, token], 1)?);
+            }
+        }
+        let mut finished = Vec::new();
+        self.scheduler.resolve(&tokens, |row, tokens, prompt, full| {
+            let completion = row.finish(&self.tokenizer, tokens, prompt, &self.pieces, full).transpose();
+            completion.map(|completion| finished.push(completion)).is_none()
+        });
+        finished.into_iter().collect()
     }
 }
 
 impl Engine for LocalEngine {
     fn context(&self) -> usize {
-        self.decoder.config.context
+        self.context
     }
 
     fn has_room(&self) -> bool {
@@ -115,32 +138,20 @@ impl Engine for LocalEngine {
     }
 
     fn step(&mut self) -> Result<Vec<Completion>> {
-        self.scheduler.plan(&mut self.batch, &mut self.outputs);
-        if self.batch.is_empty() {
-            return Ok(Vec::new());
+        let launched = self.launch()?;
+        if !self.runner.runs_ahead() {
+            self.scheduler.extend(&mut self.step.copies);
+            return self.collect(launched);
         }
-        // Inside the pool, the kernels' many short tasks pass between threads that are already awake.
-        let tokens = rayon::scope(|_| {
-            let hidden = self.decoder.forward(&self.batch, &mut self.cache, self.adapter.as_deref())?;
-            self.draw(&hidden)
-        })?;
-        for &token in &tokens {
-            if !self.pieces.contains_key(&token) {
-                self.pieces.insert(token, self.tokenizer.continuation(&[token, token], 1)?);
-            }
-        }
-        let (mut finished, mut copies) = (Vec::new(), Vec::new());
-        self.scheduler.advance(&tokens, &mut copies, |row, tokens, prompt, full| {
-            let piece = &self.pieces[&tokens[tokens.len() - 1]];
-            let completion = row.finish(&self.tokenizer, tokens, prompt, piece, full).transpose();
-            completion.map(|completion| finished.push(completion)).is_none()
-        });
-        self.cache.copy(&copies)?;
-        finished.into_iter().collect()
+        let before = std::mem::replace(&mut self.in_flight, launched);
+        let finished = self.collect(before)?;
+        self.scheduler.extend(&mut self.step.copies);
+        Ok(finished)
     }
 
     fn clear(&mut self) -> bool {
         self.scheduler.clear();
+        self.step.copies.clear();
         true
     }
 
@@ -152,18 +163,19 @@ impl Engine for LocalEngine {
 }
 
 impl Row {
-    /// The completion, if the newest token, whose text is `piece`, ends it.
+    /// The completion, if the newest token ends it.
     fn finish(
         &self,
         tokenizer: &Tokenizer,
         tokens: &[u32],
         prompt: usize,
-        piece: &str,
+        pieces: &[Option<String>],
         full: bool,
     ) -> Result<Option<Completion>> {
         let listens = !matches!(self.ending, Ending::Never);
         let ended = listens && tokenizer.ends_turn(tokens[tokens.len() - 1]);
-        if !(full || ended || listens && self.ending.may_follow(piece)) {
+        let written = tokens[prompt..].iter().rev().filter_map(|&token| pieces[token as usize].as_deref());
+        if !(full || ended || listens && self.ending.may_be_reached(written)) {
             return Ok(None);
         }
         let mut text = tokenizer.continuation(&tokens[..tokens.len() - usize::from(ended)], prompt)?;

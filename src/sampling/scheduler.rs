@@ -1,11 +1,15 @@
 //! Continuous batching: which tokens go through the model next. It knows no tensors.
 //!
 //! A sequence is computed once for all its samples, and forks when they draw their first tokens.
+//!
+//! A step is `plan`, then `extend`, then `resolve` once its tokens are known. In between, each new token is pending. So
+//! that a GPU never waits, the next step's `plan` may come before this one's `resolve`. A sample that has ended then
+//! takes part in one step too many, and that step's token is dropped.
 
 use std::collections::VecDeque;
 
 use super::pages::{Path, Pool};
-use crate::model::{Batch, PAGE, PageId};
+use crate::model::{Batch, PAGE, PageId, pending_draw, pending_token};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
@@ -17,6 +21,7 @@ pub struct Limits {
 }
 
 struct Sequence<T> {
+    /// Only the last may be pending.
     tokens: Vec<u32>,
     prompt: usize,
     /// The length at which it must stop.
@@ -24,24 +29,35 @@ struct Sequence<T> {
     /// Tokens whose keys and values are in `pages`, or will be after the planned batch.
     computed: usize,
     pages: Vec<PageId>,
-    /// Of its last full page.
+    /// The pages that have been offered to other sequences, and the last one's path.
+    published: usize,
     path: Path,
     samples: Vec<T>,
+    /// If its samples draw in the planned step, the first one's place among that step's draws.
+    first_draw: Option<usize>,
 }
 
 /// One sample's turn to draw a token.
 pub struct Turn<'a, T> {
-    /// Its index among the outputs of the batch.
-    pub output: usize,
+    /// Of the batch.
+    pub row: usize,
     pub sample: &'a T,
     /// Tokens that it has drawn so far.
     pub drawn: usize,
+}
+
+/// What some running sequences take.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    rows: usize,
+    pages_to_come: usize,
 }
 
 pub struct Scheduler<T> {
     limits: Limits,
     pool: Pool,
     waiting: VecDeque<Sequence<T>>,
+    waiting_samples: usize,
     /// Oldest first, with forks side by side, so that neighbours in a batch share pages.
     running: Vec<Sequence<T>>,
     spare: Vec<Sequence<T>>,
@@ -52,21 +68,32 @@ pub struct Scheduler<T> {
 impl<T> Scheduler<T> {
     pub fn new(limits: Limits) -> Self {
         let pool = Pool::new(limits.pages);
-        Self { limits, pool, waiting: VecDeque::new(), running: Vec::new(), spare: Vec::new(), usual_length: None }
+        Self {
+            limits,
+            pool,
+            waiting: VecDeque::new(),
+            waiting_samples: 0,
+            running: Vec::new(),
+            spare: Vec::new(),
+            usual_length: None,
+        }
     }
 
     /// `limit` bounds the prompt and its completion together, and must fit in the pool.
     pub fn add(&mut self, tokens: Vec<u32>, limit: usize, samples: Vec<T>) {
         assert!(!tokens.is_empty() && tokens.len() < limit && limit <= self.limits.pages * PAGE);
         let prompt = tokens.len();
+        self.waiting_samples += samples.len();
         self.waiting.push_back(Sequence {
             tokens,
             prompt,
             limit,
             computed: 0,
             pages: Vec::new(),
+            published: 0,
             path: Path::ROOT,
             samples,
+            first_draw: None,
         });
     }
 
@@ -75,19 +102,24 @@ impl<T> Scheduler<T> {
         for mut sequence in self.running.drain(..).chain(self.waiting.drain(..)) {
             self.pool.release(&mut sequence.pages);
         }
+        self.waiting_samples = 0;
     }
 
     pub fn has_room(&self) -> bool {
-        self.waiting.iter().map(|sequence| sequence.samples.len()).sum::<usize>() < self.limits.rows
+        self.waiting_samples < self.limits.rows
     }
 
-    /// Fills `batch`, and lists in `outputs` its rows whose logits are needed.
-    pub fn plan(&mut self, batch: &mut Batch, outputs: &mut Vec<u32>) {
+    /// Fills `batch`, and gives `draw` each sample that draws a token after it, in the order of their rows.
+    pub fn plan(&mut self, batch: &mut Batch, mut draw: impl FnMut(Turn<'_, T>)) {
         batch.clear();
-        outputs.clear();
-        let mut index = 0;
-        while index < self.running.len() || (batch.len() < self.limits.tokens && self.admit()) {
-            if !self.find_pages(index) {
+        let mut draws = 0;
+        let mut load = None;
+        for index in 0.. {
+            let is_next = index < self.running.len() || (batch.len() < self.limits.tokens && self.admit(&mut load));
+            if is_next && self.running[index].is_full() {
+                continue;
+            }
+            if !(is_next && self.find_pages(index)) {
                 break;
             }
             let sequence = &mut self.running[index];
@@ -96,58 +128,66 @@ impl<T> Scheduler<T> {
             sequence.computed = sequence.tokens.len().min(start + room);
             batch.push(&sequence.tokens[start..sequence.computed], start, &sequence.pages);
             // A layer stores the whole batch before it attends, so the next sequence can share these at once.
-            for page in start / PAGE..sequence.computed / PAGE {
-                sequence.path = sequence.path.child(&sequence.tokens[page * PAGE..][..PAGE]);
-                self.pool.publish(sequence.pages[page], sequence.path);
+            sequence.publish(&mut self.pool);
+            if sequence.computed == sequence.tokens.len() {
+                sequence.first_draw = Some(draws);
+                draws += sequence.samples.len();
+                for sample in &sequence.samples {
+                    draw(Turn { row: batch.len() - 1, sample, drawn: sequence.drawn() });
+                }
             }
-            if sequence.is_ready() {
-                outputs.push(batch.len() as u32 - 1);
-            }
-            index += 1;
         }
     }
 
-    /// The samples that draw after the planned batch, in order of their outputs.
-    pub fn turns(&self) -> impl Iterator<Item = Turn<'_, T>> {
-        self.running.iter().filter(|sequence| sequence.is_ready()).enumerate().flat_map(|(output, sequence)| {
-            sequence.samples.iter().map(move |sample| Turn { output, sample, drawn: sequence.drawn() })
-        })
-    }
-
-    /// The samples that have drawn a token and go on, each with its tokens and its prompt's length.
-    pub fn writing(&self) -> impl Iterator<Item = (&T, &[u32], usize)> {
-        self.running.iter().filter(|one| one.drawn() > 0).map(|one| (&one.samples[0], &one.tokens[..], one.prompt))
-    }
-
-    /// Appends each turn's token. `goes_on` is given the sample, its tokens, its prompt's length and whether it is at
-    /// its limit. `copies` gains the pages to copy, from and to, before the next batch.
-    pub fn advance(
-        &mut self,
-        tokens: &[u32],
-        copies: &mut Vec<(PageId, PageId)>,
-        mut goes_on: impl FnMut(&T, &[u32], usize, bool) -> bool,
-    ) {
-        let mut tokens = tokens.iter();
+    /// Gives each sample that draws in the planned step a pending token. `copies` gains the pages to copy, from and to,
+    /// before the next batch.
+    pub fn extend(&mut self, copies: &mut Vec<(PageId, PageId)>) {
         let mut before = std::mem::replace(&mut self.running, std::mem::take(&mut self.spare));
-        let mut draw = |sequence: &mut Sequence<T>| {
-            sequence.tokens.extend(tokens.next());
-            let full = sequence.tokens.len() == sequence.limit;
-            goes_on(&sequence.samples[0], &sequence.tokens, sequence.prompt, full) && !full
-        };
         for mut sequence in before.drain(..) {
-            if !sequence.is_ready() {
-                self.running.push(sequence);
-                continue;
+            if let Some(mut draw) = sequence.first_draw.take() {
+                while sequence.samples.len() > 1 {
+                    let mut fork = self.fork(&mut sequence, copies);
+                    fork.tokens.push(pending_token(draw));
+                    self.running.push(fork);
+                    draw += 1;
+                }
+                sequence.tokens.push(pending_token(draw));
             }
-            while sequence.samples.len() > 1 {
-                let mut fork = self.fork(&mut sequence, copies);
-                let goes_on = draw(&mut fork);
-                self.settle(fork, goes_on);
-            }
-            let goes_on = draw(&mut sequence);
-            self.settle(sequence, goes_on);
+            self.running.push(sequence);
         }
         self.spare = before;
+    }
+
+    /// Puts a step's tokens in place of the pending ones. `goes_on` is given each sample, its tokens, its prompt's
+    /// length and whether it is at its limit.
+    pub fn resolve(&mut self, tokens: &[u32], mut goes_on: impl FnMut(&mut T, &[u32], usize, bool) -> bool) {
+        let Self { running, waiting, waiting_samples, pool, usual_length, .. } = self;
+        let mut stays = |sequence: &mut Sequence<T>| {
+            let last = sequence.tokens.len() - 1;
+            let Some(draw) = pending_draw(sequence.tokens[last]) else { return true };
+            sequence.tokens[last] = tokens[draw];
+            let is_full = sequence.is_full();
+            if goes_on(&mut sequence.samples[0], &sequence.tokens, sequence.prompt, is_full) && !is_full {
+                return true;
+            }
+            pool.release(&mut sequence.pages);
+            let length = sequence.drawn() as f32;
+            *usual_length = Some(usual_length.map_or(length, |usual| usual + (length - usual) / 32.0));
+            false
+        };
+        running.retain_mut(&mut stays);
+        // Planning ahead may have evicted a sequence whose token was still pending.
+        waiting.retain_mut(|sequence| {
+            let stays = stays(sequence);
+            *waiting_samples -= usize::from(!stays);
+            stays
+        });
+    }
+
+    /// The samples that have drawn a token and go on, each with its known tokens and its prompt's length.
+    pub fn writing(&self) -> impl Iterator<Item = (&T, &[u32], usize)> {
+        let writing = self.running.iter().filter(|sequence| sequence.known().len() > sequence.prompt);
+        writing.map(|sequence| (&sequence.samples[0], sequence.known(), sequence.prompt))
     }
 
     /// Splits off the first sample. It shares the full pages, and gets its own copy of a partial one.
@@ -168,19 +208,21 @@ impl<T> Scheduler<T> {
         Sequence { tokens: parent.tokens.clone(), computed, pages, samples, ..*parent }
     }
 
-    fn settle(&mut self, mut sequence: Sequence<T>, goes_on: bool) {
-        if goes_on {
-            return self.running.push(sequence);
-        }
-        self.pool.release(&mut sequence.pages);
-        let length = sequence.drawn() as f32;
-        self.usual_length = Some(self.usual_length.map_or(length, |usual| usual + (length - usual) / 32.0));
-    }
-
     /// Starts the next waiting sequence, if it and those running can be expected to finish within the pool.
-    fn admit(&mut self) -> bool {
+    ///
+    /// `load` is that of all but the last running sequence, once this has been called in the step.
+    fn admit(&mut self, load: &mut Option<Load>) -> bool {
         let Some(next) = self.waiting.front_mut() else { return false };
-        let rows: usize = self.running.iter().map(|sequence| sequence.samples.len()).sum();
+        let load_of = |sequences: &[Sequence<T>], before: Load| {
+            sequences.iter().fold(before, |load, sequence| Load {
+                rows: load.rows + sequence.samples.len(),
+                pages_to_come: load.pages_to_come + sequence.pages_to_come(self.usual_length),
+            })
+        };
+        let Load { rows, pages_to_come } = *load.insert(match *load {
+            None => load_of(&self.running, Load::default()),
+            Some(before) => load_of(&self.running[self.running.len() - 1..], before),
+        });
         if rows > 0 && rows + next.samples.len() > self.limits.rows {
             return false;
         }
@@ -189,13 +231,15 @@ impl<T> Scheduler<T> {
             let path = next.path.child(tokens);
             let Some(page) = self.pool.find(path) else { break };
             next.pages.push(page);
-            (next.path, next.computed) = (path, next.computed + PAGE);
+            next.path = path;
+            next.published += 1;
+            next.computed += PAGE;
         }
-        let wanted: usize = self.running.iter().chain([&*next]).map(|one| one.pages_to_come(self.usual_length)).sum();
-        if rows > 0 && wanted > self.pool.available() {
+        if rows > 0 && pages_to_come + next.pages_to_come(self.usual_length) > self.pool.available() {
             next.evict(&mut self.pool);
             return false;
         }
+        self.waiting_samples -= next.samples.len();
         self.running.extend(self.waiting.pop_front());
         true
     }
@@ -212,6 +256,7 @@ impl<T> Scheduler<T> {
                 sequence.pages.push(page);
             } else if let Some(mut youngest) = self.running.pop() {
                 youngest.evict(&mut self.pool);
+                self.waiting_samples += youngest.samples.len();
                 self.waiting.push_front(youngest);
             }
         }
@@ -220,8 +265,24 @@ impl<T> Scheduler<T> {
 }
 
 impl<T> Sequence<T> {
-    fn is_ready(&self) -> bool {
-        self.computed == self.tokens.len()
+    /// It has drawn its last token, and waits only to hear which.
+    fn is_full(&self) -> bool {
+        self.tokens.len() == self.limit
+    }
+
+    /// Its tokens, less any that is pending.
+    fn known(&self) -> &[u32] {
+        let last = self.tokens.len() - 1;
+        if pending_draw(self.tokens[last]).is_some() { &self.tokens[..last] } else { &self.tokens }
+    }
+
+    /// Offers its full pages to other sequences, as far as their tokens are known.
+    fn publish(&mut self, pool: &mut Pool) {
+        while self.published < self.computed.min(self.known().len()) / PAGE {
+            self.path = self.path.child(&self.tokens[self.published * PAGE..][..PAGE]);
+            pool.publish(self.pages[self.published], self.path);
+            self.published += 1;
+        }
     }
 
     fn drawn(&self) -> usize {
@@ -230,7 +291,9 @@ impl<T> Sequence<T> {
 
     fn evict(&mut self, pool: &mut Pool) {
         pool.release(&mut self.pages);
-        (self.computed, self.path) = (0, Path::ROOT);
+        self.computed = 0;
+        self.published = 0;
+        self.path = Path::ROOT;
     }
 
     /// The pages that it has yet to take, if its samples are of the usual length.
@@ -248,34 +311,50 @@ mod tests {
 
     /// Runs a model whose next token is a hash of what its cache holds, so any mix-up of pages changes the output.
     /// Gives each sample's tokens, and how many tokens were computed.
-    fn run(limits: Limits, prompts: &[Vec<u32>]) -> (Vec<(usize, Vec<u32>)>, usize) {
+    fn run(limits: Limits, prompts: &[Vec<u32>], runs_ahead: bool) -> (Vec<(usize, Vec<u32>)>, usize) {
         let mut scheduler = Scheduler::new(limits);
         for (index, prompt) in prompts.iter().enumerate() {
             scheduler.add(prompt.clone(), prompt.len() + 60, (4 * index..4 * index + 4).collect());
         }
         let mut cache = vec![[0; PAGE]; limits.pages];
-        let (mut batch, mut outputs, mut finished, mut computed) = (Batch::default(), Vec::new(), Vec::new(), 0);
+        let mut batch = Batch::default();
+        let mut finished = Vec::new();
+        let mut computed = 0;
+        let mut drawn_before: Vec<u32> = Vec::new();
         while finished.len() < 4 * prompts.len() {
-            scheduler.plan(&mut batch, &mut outputs);
-            assert!(!batch.is_empty(), "the scheduler stalled");
+            let mut turns = Vec::new();
+            scheduler.plan(&mut batch, |turn| turns.push((turn.row, *turn.sample)));
+            assert!(!batch.is_empty() || (runs_ahead && !drawn_before.is_empty()), "the scheduler stalled");
             computed += batch.len();
             for (row, &token) in batch.tokens().iter().enumerate() {
-                cache[batch.slot(row).0 as usize][batch.slot(row).1] = token;
+                let (page, place) = batch.slot(row);
+                cache[page as usize][place] = pending_draw(token).map_or(token, |draw| drawn_before[draw]);
             }
-            let next = |turn: Turn<usize>| {
-                let row = outputs[turn.output] as usize;
+            let next = |(row, sample): (usize, usize)| {
                 let seen = batch.pages(row).iter().flat_map(|&page| cache[page as usize]).take(batch.position(row) + 1);
-                seen.fold(*turn.sample as u32, |hash, token| (hash ^ token).wrapping_mul(0x0100_0193).rotate_left(7))
+                seen.fold(sample as u32, |hash, token| (hash ^ token).wrapping_mul(0x0100_0193).rotate_left(7)) >> 1
             };
-            let (tokens, mut copies) = (scheduler.turns().map(next).collect::<Vec<_>>(), Vec::new());
-            scheduler.advance(&tokens, &mut copies, |&sample, tokens, prompt, full| {
-                let ends = full || tokens[tokens.len() - 1] % 23 == 0;
-                finished.extend(ends.then(|| (sample, tokens[prompt..].to_vec())));
+            let drawn: Vec<u32> = turns.into_iter().map(next).collect();
+            let mut goes_on = |&mut sample: &mut usize, tokens: &[u32], prompt: usize, full: bool| {
+                let ends = full || tokens[tokens.len() - 1].is_multiple_of(23);
+                if ends {
+                    finished.push((sample, tokens[prompt..].to_vec()));
+                }
                 !ends
-            });
+            };
+            let mut copies = Vec::new();
+            if runs_ahead {
+                scheduler.resolve(&drawn_before, &mut goes_on);
+                scheduler.extend(&mut copies);
+            } else {
+                scheduler.extend(&mut copies);
+                scheduler.resolve(&drawn, &mut goes_on);
+            }
+            drawn_before = drawn;
             copies.into_iter().for_each(|(from, to)| cache[to as usize] = cache[from as usize]);
         }
         assert_eq!(scheduler.pool.available(), limits.pages, "pages leaked");
+        assert_eq!(scheduler.waiting_samples, 0);
         finished.sort();
         (finished, computed)
     }
@@ -287,16 +366,18 @@ mod tests {
     }
 
     #[test]
-    fn limits_change_no_sample() {
-        let (expected, _) = run(Limits { pages: 4000, rows: 1, tokens: 1000 }, &tree());
+    fn neither_limits_nor_planning_ahead_change_a_sample() {
+        let (expected, _) = run(Limits { pages: 4000, rows: 1, tokens: 1000 }, &tree(), false);
         for (pages, rows, tokens) in [(4000, 256, 384), (14, 256, 384), (25, 16, 20), (60, 64, 7)] {
-            assert_eq!(run(Limits { pages, rows, tokens }, &tree()).0, expected, "{pages} pages");
+            for runs_ahead in [false, true] {
+                assert_eq!(run(Limits { pages, rows, tokens }, &tree(), runs_ahead).0, expected, "{pages} pages");
+            }
         }
     }
 
     #[test]
     fn shared_pages_are_computed_once() {
-        let (samples, computed) = run(Limits { pages: 4000, rows: 256, tokens: 384 }, &tree());
+        let (samples, computed) = run(Limits { pages: 4000, rows: 256, tokens: 384 }, &tree(), false);
         let drawn: usize = samples.iter().map(|(_, tokens)| tokens.len() - 1).sum();
         // The examples once, each solution once from the page where it parts from them, and the partial pages.
         assert_eq!(computed - drawn, 96 + 5 * (64 + 1 + 15));

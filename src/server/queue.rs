@@ -1,7 +1,9 @@
 //! The job queue. One local job runs at a time, on its own thread, and remote jobs run beside it.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use jiff::Timestamp;
@@ -265,7 +267,8 @@ impl Queue {
     }
 
     fn run(self: Arc<Self>, index: usize, spec: &JobSpec, environment: &Environment, counts: Counts) {
-        let watcher = Watcher { queue: &self, index, remote: self.slots.lock()[index].remote };
+        let remote = self.slots.lock()[index].remote;
+        let watcher = Watcher { queue: &self, index, remote, quiet_until: Cell::new(Instant::now()) };
         let id = Key(index as u64 + 1);
         let mut context =
             Context { id, store: &self.store, models: &self.models, environment, monitor: &watcher, counts };
@@ -351,15 +354,29 @@ struct Watcher<'a> {
     queue: &'a Queue,
     index: usize,
     remote: bool,
+    /// Until then, reports of counts are only checked for a request to stop.
+    quiet_until: Cell<Instant>,
 }
+
+/// The most of a job's time that goes to saving its progress. A GPU reports far more often than a disk can sync.
+const SAVING_SHARE: f64 = 0.02;
 
 impl Monitor for Watcher<'_> {
     fn report(&self, mut progress: Progress, counts: Option<&Counts>) -> Result<()> {
         if !self.remote {
             drop(self.queue.urgent.write());
-            progress.gpu_memory = Memory::of_gpu();
         }
         let slot = &mut self.queue.slots.lock()[self.index];
+        let started = Instant::now();
+        let is_routine =
+            counts.is_some() && progress.stage == slot.job.progress.stage && progress.done < progress.total;
+        if is_routine && slot.stop_as.is_none() && started < self.quiet_until.get() {
+            return Ok(());
+        }
+        if !self.remote {
+            progress.gpu_memory = Memory::of_gpu();
+        }
+        let is_on_gpu = progress.gpu_memory.is_some();
         let before = std::mem::replace(&mut slot.job.progress, progress);
         if let Some(&counts) = counts {
             let news = counts.samples != slot.job.counts.samples || before.done != slot.job.progress.done;
@@ -368,6 +385,9 @@ impl Monitor for Watcher<'_> {
             if news {
                 self.queue.store.save_job(slot.key(), slot)?;
             }
+        }
+        if is_on_gpu {
+            self.quiet_until.set(started + started.elapsed().div_f64(SAVING_SHARE).min(Duration::from_secs(1)));
         }
         slot.stop_as.map_or(Ok(()), |_| Err(Interrupted.into()))
     }

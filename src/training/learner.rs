@@ -108,6 +108,7 @@ impl Learner {
 
     /// To be called after the parameters have been changed.
     pub fn refresh(&mut self) -> Result<()> {
+        self.parameters().try_for_each(Parameter::refresh)?;
         self.network.adapter = self.network.adapter.as_deref().map(Adapter::refreshed).transpose()?.map(Arc::new);
         Ok(())
     }

@@ -91,6 +91,6 @@ impl Optimiser {
     }
 
     fn gradient(&self, parameter: &Parameter) -> Result<&Tensor> {
-        self.gradients.of(&parameter.tensor).context("a parameter has no gradient")
+        self.gradients.of(parameter.working()).context("a parameter has no gradient")
     }
 }

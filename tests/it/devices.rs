@@ -1,8 +1,9 @@
 //! `doctor`, the choice of device, and random weights. `model::gpu` has the kernels' own tests.
 
+use candle_core::{DType, Device};
 use serde_json::json;
 
-use crate::support::{Bench, json_lines};
+use crate::support::{Bench, json_lines, tiny};
 
 #[test]
 fn the_doctor_tests_every_precision_of_the_cpu_and_makes_no_workspace() {
@@ -13,7 +14,7 @@ fn the_doctor_tests_every_precision_of_the_cpu_and_makes_no_workspace() {
     let training =
         Vec::from_iter(checks.iter().filter(|one| one["name"] == "training").map(|one| one["error"].as_f64()));
     // Each precision is truly run: f32, bf16 and int8 stray further in turn.
-    assert!(checks.len() == 12 && training.is_sorted_by(|a, b| a < b), "{found:#}");
+    assert!(checks.len() == 13 && training.is_sorted_by(|a, b| a < b), "{found:#}");
     assert!(bench.ok("doctor --device cpu").contains(&bench.path("hub").display().to_string()));
     assert!(!bench.path("workspace").exists());
 }
@@ -42,4 +43,33 @@ fn every_benchmark_runs_on_random_weights_with_no_download() {
         assert_eq!(run(&format!("{command} --solutions solutions.jsonl"))["tokens"], 9);
     }
     bench.fails("bench rollouts --prompts prompts --random-weights prompts", "cannot read prompts");
+}
+
+#[test]
+fn a_whole_job_is_timed_with_its_model_or_with_replayed_solutions_and_leaves_no_workspace() {
+    let bench = Bench::new();
+    tiny::save("llama", &bench.path("tiny"), DType::BF16);
+    let solution =
+        json!({ "problem": "Add 1 and 2", "gold": "3", "steps": ["It is 1 + 2", "so 3", "The answer is: 3"] });
+    bench.write("solutions.jsonl", &json_lines([solution]));
+    let run = |more: &str| bench.json(&format!("bench annotate --solutions solutions.jsonl --model tiny -n 3 {more}"));
+    let (sampled, replayed) = (run("--max-tokens 2 --precision f32"), run("--max-tokens 2 --replay"));
+    assert_eq!((&sampled["device"], &replayed["device"]), (&json!("cpu"), &json!("replay")));
+    // Three rollouts of two tokens from the problem alone and from each step before the answer.
+    assert_eq!((&sampled["tokens"], &replayed["tokens"]), (&json!(18), &json!(18)));
+    assert!(!bench.path("workspace").exists());
+}
+
+#[test]
+fn logits_are_written_with_a_greedy_continuation_and_never_over_a_file() {
+    let bench = Bench::new();
+    tiny::save("llama", &bench.path("tiny"), DType::BF16);
+    bench.write("prompts", &json_lines([json!({ "prompt": "One and two" })]));
+    let line = "bench logits --model tiny --prompts prompts --tokens 4 --precision f32 -o out.safetensors";
+    bench.ok(line);
+    let written = candle_core::safetensors::load(bench.path("out.safetensors"), &Device::Cpu).unwrap();
+    let tokens: Vec<u32> = written["tokens.0"].to_vec1().unwrap();
+    let likeliest: Vec<u32> = written["logits.0"].argmax(1).unwrap().to_vec1().unwrap();
+    assert_eq!(tokens[tokens.len() - 4..], likeliest[tokens.len() - 5..][..4]);
+    bench.fails(line, "exists");
 }

@@ -28,7 +28,7 @@ fn learner(
     let adapter = shape.map(|shape| Arc::new(Adapter::new(&checkpoint.config, shape, 0, &backend).unwrap()));
     let decoder = match adapter {
         Some(_) => Decoder::load(&checkpoint, backend),
-        None => Decoder::trainable(&checkpoint, backend, 2, !scores),
+        None => Decoder::trainable(&checkpoint, backend, 2, !scores, stepherd::model::Masters::OnDevice),
     };
     let mut learner = Learner::new(Network { decoder: Arc::new(decoder.unwrap()), adapter }, head, limits).unwrap();
     let mut random = fastrand::Rng::with_seed(3);

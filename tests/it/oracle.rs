@@ -143,7 +143,14 @@ fn ppo_updates_follow_pytorch() {
     let backend = crate::decoder::backend(Precision::F32, true);
     let frozen = Network { decoder: Arc::new(Decoder::load(&checkpoint, backend.clone()).unwrap()), adapter: None };
     for (name, estimator) in [("gae", Estimator::Gae), ("relative", Estimator::Relative), ("grpo", Estimator::Grpo)] {
-        let decoder = Decoder::trainable(&checkpoint, backend.clone(), checkpoint.config.layers, true).unwrap();
+        let decoder = Decoder::trainable(
+            &checkpoint,
+            backend.clone(),
+            checkpoint.config.layers,
+            true,
+            stepherd::model::Masters::OnDevice,
+        )
+        .unwrap();
         let head = estimator.has_value().then(|| Head::value(checkpoint.config.hidden, &backend).unwrap());
         let limits = Limits { batch_tokens: 20, activation_bytes: 1 << 24 };
         let mut learner = Learner::new(Network { decoder: Arc::new(decoder), adapter: None }, head, limits).unwrap();

@@ -113,3 +113,15 @@ fn a_dry_run_gives_each_stages_memory() {
     assert_eq!([4, 6, 15].map(gigabytes), [114.0, 14.0, 170.0]);
     assert!(bench.ok("run paper --dry-run").contains("113.6 GB"));
 }
+
+#[test]
+fn a_recipe_with_a_stage_that_cannot_fit_is_refused_before_its_first() {
+    let bench = Bench::new();
+    let recipe = r#"
+        stages = ["split starter --into train=1,test=1", "train sft train --model some/giant --full --name tuned"]
+        expect = { weights = { "some/giant" = 1e13 } }
+    "#;
+    bench.write("giant.toml", recipe);
+    bench.fails("run giant.toml", "stage 2 needs 160000.0 GB");
+    assert!(!bench.names("sets").contains(&"train".to_owned()));
+}

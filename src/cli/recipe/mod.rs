@@ -47,6 +47,7 @@ pub fn run(Command { recipe: path, with, dry_run, print, output }: Command, run:
     if dry_run {
         return run.report(&Plan::of(&recipe, &states, &catalogue, run)?, ToString::to_string);
     }
+    plan::check_memory(&recipe, &states, &catalogue, run)?;
     // With a handler in place, closing the terminal does not end this process, which starts each stage.
     signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default())?;
     // Only the report is the result.

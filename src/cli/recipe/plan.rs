@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
-use super::file::Recipe;
+use super::file::{Expected, Recipe};
 use super::stage::{Making, Stage, Task};
 use crate::cli::Run;
 use crate::domain::{Catalogue, HUMAN, Item, Kind, Origin, ProblemId};
@@ -112,6 +112,50 @@ fn check_file_unchanged(set: &Item) -> Result<()> {
     Ok(())
 }
 
+/// The weights of each stage's model: 0 if it has none, and `None` if that is remote or cannot be found.
+fn weights_by_stage(stages: &[Stage], expected: &Expected, catalogue: &Catalogue, run: &Run) -> Vec<Option<f64>> {
+    let mut bases: HashMap<_, _> =
+        catalogue.models.iter().map(|model| (model.name.clone(), model.base.clone())).collect();
+    let mut known: HashMap<_, _> = expected.weights.iter().map(|(name, &count)| (name.clone(), Some(count))).collect();
+    let weights = |stage: &Stage| {
+        let Task::Job(spec) = &stage.task else { return Some(0.0) };
+        let Some(model) = spec.work(Size::default(), expected.steps).model else { return Some(0.0) };
+        let ancestors = std::iter::successors(Some(model), |name| bases.get(*name).map(String::as_str));
+        let base = ancestors.take(bases.len() + 1).last().unwrap_or(model).to_owned();
+        if let (Kind::Model, name) = spec.output() {
+            bases.insert(name.to_owned(), base.clone());
+        }
+        *known.entry(base).or_insert_with_key(|base| estimate::weights(base, run).ok())
+    };
+    stages.iter().map(weights).collect()
+}
+
+/// Fails if a stage that is still to do could not fit even in an empty device, so that no hours go before it.
+pub fn check_memory(
+    Recipe { stages, expected }: &Recipe,
+    states: &[State],
+    catalogue: &Catalogue,
+    run: &Run,
+) -> Result<()> {
+    if states.iter().all(|&state| state == State::Finished) {
+        return Ok(());
+    }
+    let weights = weights_by_stage(stages, expected, catalogue, run);
+    let machine = Machine::open()?;
+    for (index, stage) in stages.iter().enumerate().filter(|&(index, _)| states[index] != State::Finished) {
+        let (Task::Job(spec), Some(weights)) = (&stage.task, weights[index]) else { continue };
+        let needed = weights * spec.bytes_per_weight(&machine) / 1e9;
+        let total = machine.memory.total as f64 / 1e9;
+        ensure!(
+            needed <= total,
+            "stage {} needs {needed:.1} GB, and this {} has {total:.1} GB, so nothing was started: --dry-run gives each stage's need",
+            index + 1,
+            machine.device()
+        );
+    }
+    Ok(())
+}
+
 #[derive(Serialize)]
 pub struct Plan {
     stages: Vec<Planned>,
@@ -142,32 +186,19 @@ impl Plan {
         let mut sizes = HashMap::<_, _>::from_iter(
             catalogue.sets.iter().map(|set| (set.name.clone(), size([set.problems, set.solutions].map(|n| n as f64)))),
         );
-        let mut bases =
-            HashMap::<_, _>::from_iter(catalogue.models.iter().map(|one| (one.name.clone(), one.base.clone())));
-        let mut weights =
-            HashMap::<_, _>::from_iter(expected.weights.iter().map(|(name, &count)| (name.clone(), Some(count))));
-        let Machine { device, speed, free_bytes } = estimate::machine()?;
+        let weights = weights_by_stage(stages, expected, catalogue, run);
+        let machine = Machine::open()?;
+        let speed = machine.speed()?;
         let mut planned = Vec::new();
-        for (stage, &state) in stages.iter().zip(states) {
+        for ((stage, &state), weights) in stages.iter().zip(states).zip(weights) {
             let (mut seconds, mut made) = (Some(0.0), Vec::new());
             let mut bytes = None;
             match &stage.task {
                 Task::Job(spec) => {
                     let work = sizes.get(spec.set()).map(|&set| spec.work(set, expected.steps));
-                    let model = work.as_ref().and_then(|work| work.model).map(|model| {
-                        let line = std::iter::successors(Some(model), |name| bases.get(*name).map(String::as_str));
-                        line.take(bases.len() + 1).last().unwrap_or(model).to_owned()
-                    });
-                    let mut count = |model: &String| {
-                        *weights.entry(model.clone()).or_insert_with(|| estimate::weights(model, run).ok())
-                    };
-                    let count = model.as_ref().map_or(Some(0.0), &mut count);
                     seconds =
-                        work.as_ref().zip(count).map(|(work, count)| work.passes * expected.tokens * count / speed);
-                    bytes = count.filter(|&count| count > 0.0).map(|count| count * spec.bytes_per_weight());
-                    bases.extend(
-                        model.filter(|_| spec.output().0 == Kind::Model).map(|base| (spec.output().1.to_owned(), base)),
-                    );
+                        work.as_ref().zip(weights).map(|(work, count)| work.passes * expected.tokens * count / speed);
+                    bytes = weights.filter(|&count| count > 0.0).map(|count| count * spec.bytes_per_weight(&machine));
                     made.extend(work.map(|work| work.made));
                 }
                 Task::Sets { making, .. } if state != State::Finished => match &**making {
@@ -209,8 +240,8 @@ impl Plan {
         Ok(Self {
             seconds: planned.iter().filter_map(|stage| stage.seconds).sum(),
             stages: planned,
-            device,
-            free_bytes,
+            device: machine.device(),
+            free_bytes: machine.memory.free() as f64,
         })
     }
 }

@@ -1,22 +1,28 @@
 //! Measures the code that jobs run, in this process and with no workspace.
 
+mod annotation;
+mod logits;
 mod reward;
 mod sampling;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::Serialize;
 
+pub use annotation::{Annotation, annotate};
+pub use logits::{Logits, logits};
 pub use reward::{Reward, Training, score, train};
 pub use sampling::{Divergence, Kl, Ppo, Rollouts, divergence, ppo, rollouts};
 
 use super::models::Found;
 use super::spec::model;
+use super::train::Tuning;
 use super::{ModelOptions, Models, Monitor, Opener, PrecisionChoice};
-use crate::domain::{Precision, Role};
+use crate::domain::{Precision, Record, Role};
 use crate::environment::Environment;
+use crate::formats::{ReadOptions, Reader};
 use crate::model::random::randomise;
 use crate::model::{Backend, Card, Config, DEFAULT_MODEL, Encoder, Head, Memory, Network, Scorer, Template, cpu};
 
@@ -44,6 +50,11 @@ impl Subject {
         let untested = self.random_weights.is_some() && options.precision == PrecisionChoice::Auto;
         ModelOptions { precision: if untested { PrecisionChoice::Bf16 } else { options.precision }, ..options }
     }
+
+    /// Full training never takes int8, so its `auto` stands.
+    fn training<'a>(&self, tuning: &'a Tuning, options: ModelOptions) -> (&'a Tuning, ModelOptions) {
+        (tuning, if tuning.full { options } else { self.options(options) })
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -56,13 +67,18 @@ pub struct Rate {
     /// What is in use at the end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_memory: Option<Memory>,
-    pub device: &'static str,
+    pub device: String,
     pub precision: Option<Precision>,
     pub instructions: &'static str,
 }
 
 pub(super) fn with_opener<T>(monitor: &dyn Monitor, body: impl FnOnce(&Opener) -> Result<T>) -> Result<T> {
     body(&Opener { models: &Models::default(), store: None, environment: &Environment::current(), monitor })
+}
+
+fn read_records(path: &Path) -> Result<Vec<Record>> {
+    let records = Reader::open(path, "bench", &ReadOptions::default()).and_then(Iterator::collect);
+    records.with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn encoder(found: &Found) -> Result<Encoder> {
@@ -91,11 +107,10 @@ impl Rate {
     fn on(backend: &Backend, started: Instant, tokens: u64) -> Result<Self> {
         // A GPU may still be working on what it was last given.
         backend.device.synchronize()?;
-        Self::since(started, tokens, backend.device_name(), Some(backend.precision))
+        Self::of(tokens, started.elapsed().as_secs_f64(), backend.device_name(), Some(backend.precision))
     }
 
-    fn since(started: Instant, tokens: u64, device: &'static str, precision: Option<Precision>) -> Result<Self> {
-        let seconds = started.elapsed().as_secs_f64();
+    fn of(tokens: u64, seconds: f64, device: &str, precision: Option<Precision>) -> Result<Self> {
         let (tokens_per_second, instructions) = (tokens as f64 / seconds, cpu::instructions());
         Ok(Self {
             tokens,
@@ -103,7 +118,7 @@ impl Rate {
             tokens_per_second,
             peak_bytes: peak_bytes()?,
             gpu_memory: Memory::of_gpu(),
-            device,
+            device: device.to_owned(),
             precision,
             instructions,
         })

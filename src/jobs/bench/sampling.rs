@@ -18,9 +18,9 @@ use crate::training::ppo::{Episode, Estimator, Objective};
 const TEMPERATURE: f32 = 0.7;
 
 #[derive(Debug, clap::Args)]
-struct Workload {
+pub(super) struct Workload {
     #[command(flatten)]
-    subject: Subject,
+    pub subject: Subject,
     /// JSON Lines. Each line's `prompt` is used as written, special tokens included
     #[arg(long, value_name = "FILE")]
     prompts: PathBuf,
@@ -83,7 +83,8 @@ pub fn rollouts(bench: &Rollouts, monitor: &dyn Monitor) -> Result<Rate> {
     })?;
     let started = Instant::now();
     let sampled = bench.sample(&texts, &opened.tokenizer, &mut *opened.engine, monitor)?;
-    Rate::since(started, sampled.iter().map(|(_, one)| u64::from(one.tokens)).sum(), opened.device, opened.precision)
+    let tokens = sampled.iter().map(|(_, completion)| u64::from(completion.tokens)).sum();
+    Rate::of(tokens, started.elapsed().as_secs_f64(), opened.device, opened.precision)
 }
 
 /// The reward model has all the policy's layers and a random head, and scores each episode's end.
@@ -94,7 +95,7 @@ pub fn ppo(Ppo { rollouts: bench, tuning }: &Ppo, monitor: &dyn Monitor) -> Resu
 fn iterate(bench: &Rollouts, tuning: &Tuning, opener: &Opener) -> Result<Iteration> {
     let (texts, subject, monitor) = (bench.workload.read()?, &bench.workload.subject, opener.monitor);
     let found = subject.find(opener, &texts.concat())?.flattened();
-    let mut learner = start(opener, &found, (tuning, subject.options(bench.options)), Role::Policy, true, bench.seed)?;
+    let mut learner = start(opener, &found, subject.training(tuning, bench.options), Role::Policy, true, bench.seed)?;
     let (backend, tokenizer) = (learner.network.decoder.backend.clone(), found.tokenizer.clone());
     let reference = Network { decoder: opener.decoder(&found, backend.clone())?, adapter: None };
     let scorer = with_random_head(opener, &found, reference.clone())?;
@@ -177,7 +178,7 @@ pub fn divergence(&Kl { ref workload, precision }: &Kl, monitor: &dyn Monitor) -
 }
 
 impl Workload {
-    fn read(&self) -> Result<Vec<String>> {
+    pub fn read(&self) -> Result<Vec<String>> {
         #[derive(Deserialize)]
         struct Line {
             prompt: String,

@@ -11,9 +11,9 @@ use jiff::Timestamp;
 use super::{Train, Tuning};
 use crate::domain::{Digest, Frame, ModelInfo, Origin, Point, Role};
 use crate::jobs::engines::check_unchanged;
-use crate::jobs::models::Found;
+use crate::jobs::models::{Found, open_device};
 use crate::jobs::{Context, Interrupted, ModelOptions, Opener, PrecisionChoice, Report, memory};
-use crate::model::{Adapter, AdapterShape, Card, Decoder, Head, Layout, Lora, Network, Parameter};
+use crate::model::{Adapter, AdapterShape, Card, Config, Decoder, Head, Layout, Lora, Masters, Network, Parameter};
 use crate::store::{Key, TrainedOn};
 use crate::training::{Learner, Schedule, Step};
 
@@ -75,22 +75,24 @@ pub(in crate::jobs) fn start(
     let base = found.merged();
     let is_reward_model = found.reward_frame()?.is_some();
     let shape = tuning.shape(role, base.config.layers, is_reward_model)?;
-    let precision = if tuning.full { PrecisionChoice::F32 } else { options.precision };
+    // The CPU's kernels train whole weights only in f32.
+    let is_f32 = tuning.full && open_device(options.device, opener.monitor)?.backend.has_cpu_kernels();
+    let is_possible = !is_f32 || [PrecisionChoice::Auto, PrecisionChoice::F32].contains(&options.precision);
+    ensure!(is_possible, "on the CPU, --full trains only in f32: leave --precision out");
+    let precision = if is_f32 { PrecisionChoice::F32 } else { options.precision };
     let backend = opener.backend(found, options.device, precision)?;
     let network = if tuning.full {
         opener.models.forget();
-        let needed = memory::FULL_TRAINING_BYTES
-            * crate::model::Config { layers: shape.layers.end, ..base.config.clone() }.linear_weights();
-        memory::check(
-            &backend,
-            needed,
-            &format!("training all of {}", found.name),
-            "leave out --full, to train an adapter",
-        )?;
-        Network {
-            decoder: Arc::new(Decoder::trainable(&base, backend, shape.layers.end, role == Role::Policy)?),
-            adapter: None,
+        let config = Config { layers: shape.layers.end, ..base.config.clone() };
+        let writes = role == Role::Policy;
+        let untied_embedding = if writes && !config.tied_head { config.vocabulary * config.hidden } else { 0 };
+        let weights = config.linear_weights() + untied_embedding;
+        let masters = memory::place_masters(&backend, weights, &format!("training all of {}", found.name))?;
+        if masters == Masters::OnHost {
+            opener.monitor.log("the optimiser's state does not fit the GPU, so the host keeps it".to_owned());
         }
+        let decoder = Decoder::trainable(&base, backend, config.layers, writes, masters)?;
+        Network { decoder: Arc::new(decoder), adapter: None }
     } else {
         let decoder = opener.decoder(found, backend.clone())?;
         // On the CPU, the gradient goes back through a transposed copy of each adapted layer.

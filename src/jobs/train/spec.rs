@@ -53,8 +53,8 @@ pub struct Common {
 
 #[derive(Debug, Clone, Serialize, Deserialize, clap::Args)]
 pub struct Tuning {
-    /// Train all weights, in f32, and not a LoRA adapter
-    #[arg(long, conflicts_with_all = ["rank", "alpha", "frozen", "precision"])]
+    /// Train all weights, and not a LoRA adapter. They are kept in f32, and a GPU computes with a bf16 copy
+    #[arg(long, conflicts_with_all = ["rank", "alpha", "frozen"])]
     pub full: bool,
     /// The adapter's rank
     #[arg(long, value_name = "R", default_value_t = 16, value_parser = value_parser!(u32).range(1..=4096))]

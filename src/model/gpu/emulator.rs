@@ -1,5 +1,6 @@
 //! Tests of the GPU kernels that need no GPU: their own source is run on the CPU, and compiled by nvrtc.
 
+use std::collections::HashMap;
 use std::ffi::{CString, c_char, c_void};
 use std::process::Command;
 use std::ptr::{null, null_mut};
@@ -9,19 +10,31 @@ use candle_core::{CpuStorage, DType, Device, Error, Result, Storage, Tensor, bai
 use libloading::Library;
 use parking_lot::Mutex;
 
-use super::{Driver, Fused, source};
+use super::Fused;
+use super::driver::{Call, Driver, Graph, Matrix, Module, Operation, Product, Staging};
 use crate::model::Backend;
-use crate::model::random::noise;
 
-/// A library for bf16 and one for f32. Each keeps its state in statics, so one kernel runs at a time.
-struct Emulator(Mutex<[Library; 2]>);
+/// Few, so that the tests' small batches are dealt to warps in each of the ways that real ones are.
+const MULTIPROCESSORS: usize = 2;
 
-/// The kernels on CPU tensors, and what their checks found. `change` is made to their source first.
-pub fn backend(change: impl Fn(String) -> String) -> (Backend, Vec<String>) {
-    let folder = tempfile::tempdir().unwrap();
-    let libraries = [DType::BF16, DType::F32].map(|dtype| {
-        let [text, library] = ["cpp", "so"].map(|end| folder.path().join(dtype.as_str()).with_extension(end));
-        std::fs::write(&text, include_str!("../../../tests/emulator.cpp").to_owned() + &change(source(dtype))).unwrap();
+/// A library for each module. Each keeps its state in statics, so one kernel runs at a time.
+#[derive(Clone)]
+struct Emulator {
+    libraries: Arc<Mutex<HashMap<Module, Library>>>,
+    faults: &'static [(&'static str, &'static str)],
+}
+
+/// The kernels on CPU tensors, and what their checks found. Each fault replaces a piece of their source.
+pub fn backend(faults: &'static [(&'static str, &'static str)]) -> (Backend, Vec<String>) {
+    Backend::with_driver(Device::Cpu, Arc::new(Emulator { libraries: Arc::default(), faults }), MULTIPROCESSORS)
+}
+
+impl Emulator {
+    fn build(&self, module: Module) -> Library {
+        let folder = tempfile::tempdir().unwrap();
+        let [text, library] = ["kernels.cpp", "kernels.so"].map(|name| folder.path().join(name));
+        let source = self.faults.iter().fold(module.source(), |source, (good, bad)| source.replace(good, bad));
+        std::fs::write(&text, include_str!("../../../tests/emulator.cpp").to_owned() + &source).unwrap();
         let flags = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -fno-gnu-unique";
         // A GPU faults on a misaligned load, which a CPU would let pass.
         let traps = "-fsanitize=alignment,bounds,shift -fsanitize-undefined-trap-on-error -o";
@@ -29,8 +42,7 @@ pub fn backend(change: impl Fn(String) -> String) -> (Backend, Vec<String>) {
         assert!(built.unwrap().success());
         // SAFETY: it was built from our own source just now, and runs nothing as it loads.
         unsafe { Library::new(library) }.unwrap()
-    });
-    Backend::with_driver(Device::Cpu, Arc::new(Emulator(Mutex::new(libraries))))
+    }
 }
 
 impl Driver for Emulator {
@@ -46,41 +58,77 @@ impl Driver for Emulator {
         Ok((start + layout.start_offset() * tensor.dtype().size_in_bytes()) as u64)
     }
 
-    unsafe fn launch(&self, dtype: DType, name: &str, [x, y]: [u32; 2], threads: u32, arguments: &[u64]) -> Result<()> {
+    unsafe fn run(&self, call: &Call) -> Result<()> {
         type Launch = unsafe extern "C" fn(*const c_void, u32, u32, u32, *const u64, usize);
-        let library = &self.0.lock()[usize::from(dtype == DType::F32)];
-        // SAFETY: that is the type of the emulator's `launch`, and the caller vouches for the arguments.
+        type Multiply = unsafe extern "C" fn(*const [u64; 3], *const [[u64; 4]; 3], f32, f32);
+        let module = match call.operation {
+            Operation::Kernel { module, .. } => module,
+            Operation::Product(_) => Module { is_fallback: false, dtype: DType::BF16 },
+        };
+        let mut libraries = self.libraries.lock();
+        let library = libraries.entry(module).or_insert_with(|| self.build(module));
+        // SAFETY: those are the types of the emulator's two functions, and the caller vouches for the arguments.
         unsafe {
-            let (launch, kernel) = (library.get::<Launch>("launch"), library.get::<*const c_void>(name));
-            launch.map_err(Error::msg)?(
-                *kernel.map_err(Error::msg)?,
-                x,
-                y,
-                threads,
-                arguments.as_ptr(),
-                arguments.len(),
-            );
+            match &call.operation {
+                Operation::Kernel { name, blocks: [x, y], threads, arguments, .. } => {
+                    let launch = library.get::<Launch>("launch").map_err(Error::msg)?;
+                    let kernel = library.get::<*const c_void>(*name).map_err(Error::msg)?;
+                    launch(*kernel, *x, *y, *threads, arguments.as_ptr(), arguments.len());
+                }
+                &Operation::Product(Product { rows, columns, terms, alpha, beta, a, b, c }) => {
+                    let words = |Matrix { address, dtype, is_transposed, stride }| {
+                        [address, (dtype == DType::BF16).into(), is_transposed.into(), stride as u64]
+                    };
+                    let multiply = library.get::<Multiply>("product").map_err(Error::msg)?;
+                    multiply(&[rows, columns, terms].map(|size| size as u64), &[a, b, c].map(words), alpha, beta);
+                }
+            }
         }
         Ok(())
+    }
+
+    unsafe fn graph(&self, calls: Vec<Call>) -> Result<Box<dyn Graph>> {
+        Ok(Box::new(Replay(self.clone(), calls)))
+    }
+
+    fn staging(&self, _: usize) -> Result<Box<dyn Staging>> {
+        Ok(Box::new(Downloaded(Vec::new())))
+    }
+}
+
+struct Replay(Emulator, Vec<Call>);
+
+impl Graph for Replay {
+    fn launch(&self) -> Result<()> {
+        // SAFETY: whoever made the graph vouched for its calls.
+        self.1.iter().try_for_each(|call| unsafe { self.0.run(call) })
+    }
+}
+
+struct Downloaded(Vec<u32>);
+
+impl Staging for Downloaded {
+    fn upload(&mut self, words: &[u32], to: &Tensor) -> Result<()> {
+        to.slice_set(&Tensor::new(words, &Device::Cpu)?, 0, 0)
+    }
+
+    fn download(&mut self, from: &Tensor) -> Result<()> {
+        self.0 = from.to_vec1()?;
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<Vec<u32>> {
+        Ok(self.0.clone())
     }
 }
 
 #[test]
 #[ignore = "needs g++"]
-fn a_kernel_that_is_wrong_or_missing_is_named_and_only_it_is_left_out() {
-    let faults = [
-        ("y[half] = rounded(b * c + a * s)", "y[half] = rounded(b * c - a * s)"),
-        ("KERNEL adam(", "KERNEL other("),
-        ("(slope - note[1])", "slope"),
-        (", spare -= kept", ""),
-    ];
-    let (backend, failures) = backend(|source| faults.iter().fold(source, |text, (good, bad)| text.replace(good, bad)));
-    let named = Vec::from_iter(failures.iter().map(|line| line.split(" failed its check").next().unwrap()));
-    let expected = ["rope kernel for bf16", "attention kernel for bf16", "rope kernel for f32"];
-    let more = ["attention kernel for f32", "sampling kernel for f32", "optimiser kernel for f32"];
-    assert_eq!(named, Vec::from_iter(expected.iter().chain(&more).map(|name| format!("the {name}"))));
-    let x = noise("x", &[1], 1.0).unwrap();
-    assert!(backend.gpu(Fused::Rope, &x).is_none() && backend.gpu(Fused::Norm, &x).is_some());
+fn a_fault_in_running_ahead_leaves_the_kernels_in_use_and_each_step_waited_for() {
+    let (backend, failures) = backend(&[("id = drawn[id & ~PENDING];", "id = drawn[0];")]);
+    assert!(failures.len() == 2 && failures.iter().all(|line| line.contains("decoding")), "{failures:?}");
+    assert!(backend.gpu(Fused::Decoding, DType::BF16).is_none());
+    assert!(backend.gpu(Fused::Attention, DType::BF16).is_some());
 }
 
 #[test]
@@ -91,8 +139,9 @@ fn nvrtc_compiles_every_kernel_without_a_warning() {
     type Compile = unsafe extern "C" fn(Program, i32, *const *const c_char) -> i32;
     type Size = unsafe extern "C" fn(Program, *mut usize) -> i32;
     type Read = unsafe extern "C" fn(Program, *mut u8) -> i32;
-    for dtype in [DType::BF16, DType::F32] {
-        let (text, mut program) = (CString::new(source(dtype)).unwrap(), null_mut());
+    for (is_fallback, dtype) in [false, true].into_iter().flat_map(|is| [(is, DType::BF16), (is, DType::F32)]) {
+        let text = CString::new(Module { is_fallback, dtype }.source()).unwrap();
+        let mut program = null_mut();
         // SAFETY: these are nvrtc's own signatures, and each text is read into a buffer of the size that it states.
         let (log, ptx) = unsafe {
             let nvrtc = Library::new(std::env::var_os("STEPHERD_TEST_NVRTC").unwrap()).unwrap();
@@ -108,6 +157,6 @@ fn nvrtc_compiles_every_kernel_without_a_warning() {
             (read("ProgramLog"), read("PTX"))
         };
         assert_eq!(log, "\0");
-        assert!(ptx.contains(".entry to_pages_128(") && ptx.contains("mma.sync") == (dtype == DType::BF16));
+        assert!(ptx.contains(".entry attend_128(") && ptx.contains("mma.sync") == (dtype == DType::BF16));
     }
 }
