@@ -189,15 +189,14 @@ mod tests {
     #[test]
     #[ignore = "needs g++"]
     fn a_fault_that_the_kernels_own_checks_miss_fails_the_self_test() {
-        // It shows only at the tiny model's width.
-        const FAULT: (&str, &str) = (
-            "return values[i] * scale * weights[i];",
-            "return values[i] * scale * weights[i] * (width * VECTOR == 64 ? 1.5f : 1);",
-        );
+        // It shows only in a gradient, and only at the tiny model's width.
+        const FAULT: (&str, &str) =
+            ("residual[i] + scale *", "residual[i] + (width * VECTOR == 64 ? 1.5f : 1) * scale *");
         let (backend, failures) = emulator::backend(&[FAULT]);
         let checks = self_test(&backend).unwrap();
         assert!(
-            failures.is_empty() && checks.iter().all(|check| !check.passed || check.name == "sampling"),
+            failures.is_empty()
+                && checks.iter().all(|check| check.passed == ["sampling", "scoring"].contains(&check.name)),
             "{checks:#?}"
         );
     }

@@ -111,7 +111,8 @@ fn every_public_file_imports_and_survives_an_export() {
         ("gsm8k/train.jsonl", 7473, 0),
         ("gsm8k/example_model_solutions.jsonl", 1319, 5276),
         ("math500/test.jsonl", 500, 0),
-        ("math-train/problems_and_answers.json", 7498, 0),
+        // `\log_82` and `\log_8 2` count as two, since they differ in white space between digits.
+        ("math-train/problems_and_answers.json", 7499, 0),
         ("svamp/SVAMP.json", 1000, 0),
         ("processbench/gsm8k.json", 375, 400),
         ("processbench/math.json", 955, 1000),
