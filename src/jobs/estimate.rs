@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::bench::with_opener;
 use super::engines::remote;
-use super::memory::full_training_bytes;
+use super::memory::{full_training_bytes, value_bytes};
 use super::{JobSpec, Method, Monitor, PrecisionChoice, Selection, Train};
 use crate::domain::{Precision, Strategy};
 use crate::model::hub::Wanted;
@@ -92,10 +92,17 @@ impl JobSpec {
         }
         // PPO also holds the starting model, and any reward model, in the policy's precision.
         let frozen_models = usize::from(matches!(**train, Train::Ppo(_))) + usize::from(train.reward().is_some());
-        let is_gpu = !machine.backend.device.is_cpu();
-        let is_f32 = !is_gpu || train.common().options.precision == PrecisionChoice::F32;
-        let (precision, frozen_bytes) = if is_f32 { (Precision::F32, 4) } else { (Precision::Bf16, 2) };
-        (full_training_bytes(is_gpu, precision) + frozen_bytes * frozen_models) as f64
+        let precision = machine.full_training_precision(train);
+        (machine.full_training_bytes(train) + value_bytes(precision) * frozen_models) as f64
+    }
+
+    /// The training, if it is of all a model's weights on the default device. Only then is its least memory certain:
+    /// any other job may take fewer bytes a weight than [`bytes_per_weight`](Self::bytes_per_weight) expects.
+    pub fn whole_model_training(&self) -> Option<&Train> {
+        let Self::Train(train) = self else { return None };
+        let common = train.common();
+        let is_whole = common.tuning.full && common.tuning.layers.is_none();
+        (is_whole && common.options.device == DeviceChoice::Auto).then_some(train)
     }
 }
 
@@ -122,6 +129,16 @@ impl Machine {
 
     pub fn device(&self) -> &'static str {
         self.backend.device_name()
+    }
+
+    /// The least of its memory that a weight takes in this training, which is of all weights.
+    pub fn full_training_bytes(&self, train: &Train) -> usize {
+        full_training_bytes(!self.backend.device.is_cpu(), self.full_training_precision(train))
+    }
+
+    fn full_training_precision(&self, train: &Train) -> Precision {
+        let is_f32 = self.backend.device.is_cpu() || train.common().options.precision == PrecisionChoice::F32;
+        if is_f32 { Precision::F32 } else { Precision::Bf16 }
     }
 
     /// How many weights a second a forward pass applies to a token.

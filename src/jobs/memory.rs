@@ -126,7 +126,7 @@ pub fn full_training_bytes(is_gpu: bool, precision: Precision) -> usize {
     if is_gpu { value_bytes(precision) + GRADIENT_BYTES } else { MASTER_BYTES + GRADIENT_BYTES }
 }
 
-fn value_bytes(precision: Precision) -> usize {
+pub fn value_bytes(precision: Precision) -> usize {
     if precision == Precision::F32 { 4 } else { 2 }
 }
 

@@ -124,4 +124,9 @@ fn a_recipe_with_a_stage_that_cannot_fit_is_refused_before_its_first() {
     bench.write("giant.toml", recipe);
     bench.fails("run giant.toml", "stage 2 needs 160000.0 GB");
     assert!(!bench.names("sets").contains(&"train".to_owned()));
+
+    // With fewer layers its need is not known, so the recipe starts, and fails only for lack of that model.
+    bench.write("giant.toml", &recipe.replace("train sft train", "train orm train --layers 1"));
+    bench.fails("run giant.toml", "stage 2 did not finish");
+    assert!(bench.names("sets").contains(&"train".to_owned()));
 }

@@ -130,21 +130,31 @@ fn weights_by_stage(stages: &[Stage], expected: &Expected, catalogue: &Catalogue
     stages.iter().map(weights).collect()
 }
 
-/// Fails if a stage that is still to do could not fit even in an empty device, so that no hours go before it.
+/// Fails if full training that is still to do could not fit even in an empty device, so that no hours go before it.
 pub fn check_memory(
     Recipe { stages, expected }: &Recipe,
     states: &[State],
     catalogue: &Catalogue,
     run: &Run,
 ) -> Result<()> {
-    if states.iter().all(|&state| state == State::Finished) {
+    let mut trainings = Vec::new();
+    for (index, (stage, &state)) in stages.iter().zip(states).enumerate() {
+        if let Task::Job(spec) = &stage.task
+            && let Some(train) = spec.whole_model_training()
+            && state != State::Finished
+        {
+            trainings.push((index, train));
+        }
+    }
+    // Most recipes have none, and need not look their models up or open the device.
+    if trainings.is_empty() {
         return Ok(());
     }
     let weights = weights_by_stage(stages, expected, catalogue, run);
     let machine = Machine::open()?;
-    for (index, stage) in stages.iter().enumerate().filter(|&(index, _)| states[index] != State::Finished) {
-        let (Task::Job(spec), Some(weights)) = (&stage.task, weights[index]) else { continue };
-        let needed = weights * spec.bytes_per_weight(&machine) / 1e9;
+    for (index, train) in trainings {
+        let Some(weights) = weights[index] else { continue };
+        let needed = weights * machine.full_training_bytes(train) as f64 / 1e9;
         let total = machine.memory.total as f64 / 1e9;
         ensure!(
             needed <= total,
